@@ -1,0 +1,25 @@
+# Sets GPTQ_HAS_CUDA, and GPTQ_OLDEST_GPU to the lowest compute capability that is compiled.
+set(GPTQ_HAS_CUDA OFF)
+if(GPTQ_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  set(GPTQ_HAS_CUDA ${CUDAToolkit_FOUND})
+endif()
+if(NOT GPTQ_HAS_CUDA)
+  message(STATUS "Building for the CPU only")
+  return()
+endif()
+
+# 90 also embeds PTX, which the driver compiles for newer cards.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90 CACHE STRING "GPUs to compile for, oldest first")
+string(REGEX MATCH "^[0-9]+" GPTQ_OLDEST_GPU "${CMAKE_CUDA_ARCHITECTURES}")
+if(NOT GPTQ_OLDEST_GPU)
+  set(GPTQ_OLDEST_GPU 0)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows this flag only from 3.25.2
+message(STATUS "Building for the CPU and for CUDA ${CUDAToolkit_VERSION}")

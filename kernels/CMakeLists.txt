@@ -1,0 +1,25 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(hwy REQUIRED)
+# Not find_package: Debian's description of oneDNN asks for OpenCL's headers, which the CPU engine does not need.
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
+
+add_library(gptq_kernels STATIC
+  arena.cpp backend.cpp factor.cpp gpus.cpp host_math.cpp module.cpp solver.cpp
+  cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp)
+target_include_directories(gptq_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_compile_definitions(gptq_kernels PRIVATE EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+target_link_libraries(gptq_kernels
+  PUBLIC fmt::fmt
+  PRIVATE ${DNNL_LIBRARY} hwy::hwy Eigen3::Eigen OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+if(GPTQ_HAS_CUDA)
+  add_library(gptq-dist-cuda MODULE
+    arena.cpp backend.cpp
+    cuda/cuda_backend.cpp cuda/libraries.cpp cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu)
+  target_compile_definitions(gptq-dist-cuda PRIVATE GPTQ_OLDEST_GPU=${GPTQ_OLDEST_GPU})
+  # Device code calls the constexpr members of the views and layouts, and passes lambdas to kernels.
+  target_compile_options(gptq-dist-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--extended-lambda>")
+  target_link_libraries(gptq-dist-cuda PRIVATE fmt::fmt CUDA::cudart_static CUDA::cublas CUDA::cusolver)
+endif()

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "kernels/arena.h"
+#include "kernels/operations.h"
+
+namespace gptq {
+
+enum class DeviceKind : std::uint8_t { cpu, cuda };
+
+/// What the algorithms need to know about a device. Nothing here depends on free memory, so results do not either.
+struct DeviceTraits {
+  DeviceKind kind = DeviceKind::cpu;
+  bool fast_bf16 = false;
+  bool fast_f16 = false;
+  Index chunk_tokens = 0;    ///< Tokens that go through a stage together.
+  Index query_tile = 0;      ///< Positions in a tile of attention scores.
+  Index score_elements = 0;  ///< Attention scores held at once.
+  Index slab_elements = 0;   ///< Weights solved at once.
+
+  /// A model's own type where the hardware multiplies it quickly, and otherwise f32: a model is never narrowed.
+  [[nodiscard]] DType compute_type(DType stored) const {
+    return (stored == DType::bf16 && fast_bf16) || (stored == DType::f16 && fast_f16) ? stored : DType::f32;
+  }
+};
+
+/// Traits of a GPU with the given compute capability, such as 90. Planning needs them where there is no GPU.
+constexpr DeviceTraits cuda_traits(int capability) {
+  return {.kind = DeviceKind::cuda,
+          .fast_bf16 = capability >= 80,
+          .fast_f16 = true,
+          .chunk_tokens = 4096,
+          .query_tile = 256,
+          .score_elements = 64 * kMiB,
+          .slab_elements = 256 * kMiB};
+}
+
+/// A copy between host and device. It starts after the work queued before it and runs beside later work.
+/// Destroying it waits for its end, so a copy whose result is dropped is an ordinary blocking one.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+  /// Work queued from now on waits for the copy. The host does not.
+  virtual void precede_later_work() {}
+};
+
+/// One device. Operations are queued in order and may return before they finish. They accept empty matrices.
+/// "Float" below means f32, f16 or bf16; arithmetic is fp32 whatever the type. One thread at a time may call.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual DeviceTraits traits() const = 0;
+  /// The device's queue, for libraries that add work to it: a cudaStream_t, or null on the CPU.
+  [[nodiscard]] virtual void* queue() const { return nullptr; }
+  /// Memory the device could still give, where it has memory of its own.
+  [[nodiscard]] virtual std::optional<Index> free_memory() const { return std::nullopt; }
+
+  /// Takes the one block from which every DeviceMatrix comes, in place of the last. No matrix may be alive.
+  void reserve(Index bytes);
+  /// Not initialized. Costs no call to the device, and may be dropped while work on it is still queued.
+  DeviceMatrix allocate(DType type, Index rows, Index cols);
+  DevicePacked allocate_packed(Grid grid, Index inputs, Index outputs);
+  /// A new matrix with the same type, shape and contents.
+  DeviceMatrix copy_of(HostView source);
+  [[nodiscard]] Index peak_bytes() const { return arena_.peak(); }
+
+  /// Host memory that transfers reach at full speed. Slow to get: keep it.
+  virtual HostMatrix allocate_host(DType type, Index rows, Index cols) { return host_matrix(type, rows, cols); }
+  HostPacked allocate_host_packed(Grid grid, Index inputs, Index outputs);
+
+  /// Both sides have the same type and shape.
+  virtual std::unique_ptr<Transfer> upload(HostView source, DeviceView target) = 0;
+  virtual std::unique_ptr<Transfer> download(DeviceView source, HostView target) = 0;
+  /// Waits for everything queued.
+  virtual void synchronize() = 0;
+
+  virtual void zero(DeviceView target) = 0;
+  /// The same shape, and either the same type or two float types. Rounds to nearest.
+  virtual void copy(DeviceView source, DeviceView target) = 0;
+  /// target[j][n] = source[n][order[j]], and zero where `target` is wider. Both float. order: i32 [1, j], or none.
+  virtual void transpose(DeviceView source, DeviceView order, DeviceView target) = 0;
+  virtual void multiply(const Product& product) = 0;
+  /// h += xᵀx on and above the diagonal; what is left below it is unspecified. x: float [tokens, n], h: f32 [n, n].
+  /// The sum is unscaled, so that ranks with different token counts can simply add theirs.
+  virtual void accumulate_gram(DeviceView x, DeviceView h) = 0;
+
+  /// Row i of `target` becomes row ids[i] of `table`. Both float; ids: i32 [1, target.rows].
+  virtual void gather_rows(DeviceView table, DeviceView ids, DeviceView target) = 0;
+  /// Adds bias, f32 [1, width], to every row of the float matrix x.
+  virtual void add_bias(DeviceView bias, DeviceView x) = 0;
+  /// x: f32, y: float.
+  virtual void normalize(const Normalization& norm, DeviceView x, DeviceView y) = 0;
+  /// y = f(x). Where x is twice as wide as y, y = f(left half) * right half.
+  virtual void activate(Activation function, DeviceView x, DeviceView y) = 0;
+  /// Distributes qkv, [sequences * length, layout.width()], over `heads`. Unless `rotary` is empty, it turns queries
+  /// and keys, pairing element i with i + head_size / 2. rotary: f32 [positions, head_size], cosines then sines.
+  virtual void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) = 0;
+  /// The reverse for the queries alone: y is [sequences * length, heads * head_size], of their type.
+  virtual void merge_heads(const Heads& heads, DeviceView y) = 0;
+  /// Each row of y becomes softmax(scale * (x + bias)) over its visible keys and zero beyond. x: f32, y: float.
+  virtual void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y) = 0;
+  /// For each row of f32 logits, the first token at which the running sum of softmax(logits) passes that row's
+  /// number in [0, 1). uniforms: f32 [1, rows], tokens: i32 [1, rows].
+  virtual void sample(DeviceView logits, DeviceView uniforms, DeviceView tokens) = 0;
+  /// For each row of f32 logits, the loss of its target, the reference's loss and KL(reference ‖ logits), in nats.
+  /// targets: i32 [1, rows], scores: f32 [rows, kScoreColumns].
+  virtual void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) = 0;
+
+  /// Fills the f32 `target` with the block of `matrix` whose first entry is (row, col).
+  virtual void gather_block(const Reordering& matrix, Index row, Index col, DeviceView target) = 0;
+  /// The lower triangle of `tile` becomes its Cholesky factor L, and `below` becomes below · L⁻ᵀ. Both f32.
+  /// A tile that is not positive definite gets a NaN on its diagonal, so nothing has to wait for a verdict.
+  virtual void factor_panel(DeviceView tile, DeviceView below) = 0;
+  /// Gives each group of each output the scale, of those tried, with the least Σ pivot² · (w − round(w))².
+  virtual void choose_scales(const ScaleSearch& search) = 0;
+  virtual void sweep(const Sweep& block) = 0;
+  /// codes: u8 [inputs, outputs], words: as in Packed.
+  virtual void pack(DeviceView codes, int bits, DeviceView words) = 0;
+  /// target: float [inputs, outputs].
+  virtual void dequantize(const DevicePackedView& packed, Grid grid, DeviceView target) = 0;
+
+ protected:
+  /// A block of device memory, aligned to Arena::kAlignment.
+  virtual std::shared_ptr<std::byte> acquire(Index bytes) = 0;
+
+ private:
+  std::shared_ptr<std::byte> block_;
+  Arena arena_;
+};
+
+}  // namespace gptq

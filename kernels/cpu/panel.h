@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/matrix.h"
+
+namespace gptq::cpu {
+
+/// As in Backend.
+void factor_panel(DeviceView tile, DeviceView below);
+
+}  // namespace gptq::cpu

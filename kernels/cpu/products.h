@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/operations.h"
+
+namespace gptq::cpu {
+
+/// Whether this CPU has instructions that multiply bf16.
+bool has_bf16_products();
+
+// As in Backend. Each is cut into tiles, and oneDNN multiplies every tile on one thread.
+void multiply(const Product& product);
+void accumulate_gram(DeviceView x, DeviceView h);
+
+}  // namespace gptq::cpu

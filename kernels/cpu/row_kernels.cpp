@@ -1,0 +1,202 @@
+#include <Eigen/Core>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "kernels/cpu/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/row_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace gptq::cpu::HWY_NAMESPACE {
+namespace {
+
+#include "kernels/cpu/lanes.inl"
+
+void convert_row(const std::byte* source, DType from, std::byte* target, DType to, Index count) {
+  constexpr Index kPiece = 2048;
+  float* values = scratch<0>(kPiece);
+  for (Index first = 0; first < count; first += kPiece) {
+    const Index size = std::min(kPiece, count - first);
+    read_floats(source + first * size_of(from), from, size, values);
+    write_floats(values, size, target + first * size_of(to), to);
+  }
+}
+
+void transpose(DeviceView source, DeviceView order, DeviceView target, Range target_cols) {
+  const Index width = target_cols.size();
+  const Index pitch = source.cols + kLanes;  // off a power of two, or the rows would share cache sets
+  float* rows = scratch<0>(width * pitch);
+  for (Index n = 0; n < width; ++n) {
+    if (target_cols.begin + n < source.rows) {
+      read_floats(source.at(target_cols.begin + n), source.type, source.cols, rows + n * pitch);
+    } else {
+      std::fill_n(rows + n * pitch, source.cols, 0.0F);
+    }
+  }
+  float* column = scratch<1>(width);
+  for (Index j = 0; j < target.rows; ++j) {
+    const Index from = order.empty() ? j : *order.at<std::int32_t>(0, j);
+    for (Index n = 0; n < width; ++n) column[n] = rows[n * pitch + from];
+    write_floats(column, width, target.at(j, target_cols.begin), target.type);
+  }
+}
+
+void add_bias(DeviceView bias, DeviceView x, Index row) {
+  float* values = read_row<0>(x, row);
+  const float* added = read_row<1>(bias, 0);
+  for (Index i = 0; i < x.cols; i += kLanes) store(load(values + i) + load(added + i), values + i);
+  write_row(values, x, row);
+}
+
+void normalize(const Normalization& norm, DeviceView x, DeviceView y, Index row) {
+  float* values = read_row<0>(x, row);
+  const auto width = static_cast<float>(x.cols);
+  if (norm.kind == NormKind::layer) {
+    Lanes sum = splat(0);
+    for (Index i = 0; i < x.cols; i += kLanes) sum = sum + load(values + i);
+    const Lanes mean = splat(sum_of(sum) / width);
+    for (Index i = 0; i < x.cols; i += kLanes) store(load(values + i) - mean, values + i);
+    store(splat(0), values + x.cols);
+  }
+  Lanes squares = splat(0);
+  for (Index i = 0; i < x.cols; i += kLanes) squares = MulAdd(load(values + i), load(values + i), squares);
+  const Lanes inverse = splat(1 / std::sqrt(sum_of(squares) / width + norm.epsilon));
+
+  const float* weight = read_row<1>(norm.weight, 0);
+  const float* bias = norm.bias.empty() ? nullptr : read_row<2>(norm.bias, 0);
+  for (Index i = 0; i < x.cols; i += kLanes) {
+    store(MulAdd(load(values + i) * inverse, load(weight + i), bias != nullptr ? load(bias + i) : splat(0)), values + i);
+  }
+  write_row(values, y, row);
+}
+
+void activate(Activation function, DeviceView x, DeviceView y, Index row) {
+  const float* inputs = read_row<0>(x, row);
+  float* outputs = scratch<1>(y.cols);
+  const bool gated = x.cols > y.cols;
+  for (Index i = 0; i < y.cols; i += kLanes) {
+    const Lanes activated = activation_of(function, load(inputs + i));
+    store(gated ? activated * load(inputs + y.cols + i) : activated, outputs + i);
+  }
+  write_row(outputs, y, row);
+}
+
+void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads, Index token) {
+  const HeadLayout& layout = heads.layout;
+  const Index half = layout.head_size / 2;
+  const float* values = read_row<0>(qkv, token);
+  const float* angles = rotary.empty() ? nullptr : read_row<1>(rotary, heads.past + token % heads.length);
+  float* turned = scratch<2>(layout.head_size);
+  for (Index kv_head = 0; kv_head < layout.kv_heads; ++kv_head) {
+    for (Index member = 0; member < layout.group() + 2; ++member) {
+      const float* head = values + layout.column(kv_head, member);
+      if (angles != nullptr && member <= layout.group()) {
+        // Two loops, as the last vector of the first half may spill into the second.
+        for (Index i = 0; i < half; i += kLanes) {
+          store(load(head + i) * load(angles + i) - load(head + half + i) * load(angles + half + i), turned + i);
+        }
+        for (Index i = 0; i < half; i += kLanes) {
+          store(load(head + half + i) * load(angles + i) + load(head + i) * load(angles + half + i), turned + half + i);
+        }
+        head = turned;
+      }
+      write_row(head, heads.place(token, kv_head, member), 0);
+    }
+  }
+}
+
+struct Exponentials {
+  float largest;
+  float sum;
+};
+
+/// values = exp(scale · (values − their largest)). They must be followed by a vector of −∞.
+HWY_INLINE Exponentials exponentiate(float* values, Index count, float scale) {
+  Lanes tops = splat(-INFINITY);
+  for (Index i = 0; i < count; i += kLanes) tops = Max(tops, load(values + i));
+  const Lanes largest = hn::MaxOfLanes(kFloats, tops);
+  Lanes sum = splat(0);
+  for (Index i = 0; i < count; i += kLanes) {
+    const Lanes power = exponential((load(values + i) - largest) * splat(scale));
+    sum = sum + power;
+    store(power, values + i);
+  }
+  return {hn::GetLane(largest), sum_of(sum)};
+}
+
+void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y, Index row) {
+  const Index visible = mask.visible_keys(row);
+  const float* scores = x.at<float>(row);
+  float* values = scratch<0>(x.cols);
+  if (const float* bias = mask.bias_of(row)) {
+    for (Index i = 0; i < visible; ++i) values[i] = scores[i] + bias[i];
+  } else {
+    std::copy_n(scores, visible, values);
+  }
+  store(splat(-INFINITY), values + visible);
+  const Lanes inverse = splat(1 / exponentiate(values, visible, scale).sum);
+  Index i = 0;
+  for (; i < visible; i += kLanes) store(load(values + i) * inverse, values + i);
+  for (; i < x.cols; i += kLanes) store(splat(0), values + i);
+  write_row(values, y, row);
+}
+
+void sample(DeviceView logits, DeviceView uniforms, DeviceView tokens, Index row) {
+  float* weights = read_row<0>(logits, row, -INFINITY);
+  float left = *uniforms.at<float>(0, row) * exponentiate(weights, logits.cols, 1).sum;
+  Index token = 0;
+  for (; token + kLanes < logits.cols; token += kLanes) {
+    const float passed = sum_of(load(weights + token));
+    if (passed > left) break;
+    left -= passed;
+  }
+  for (; token + 1 < logits.cols && weights[token] <= left; ++token) left -= weights[token];
+  *tokens.at<std::int32_t>(0, row) = static_cast<std::int32_t>(token);
+}
+
+void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores, Index row) {
+  float* powers = read_row<0>(logits, row, -INFINITY);
+  const Exponentials own = exponentiate(powers, logits.cols, 1);
+  powers = read_row<0>(reference, row, -INFINITY);
+  const Exponentials wanted = exponentiate(powers, logits.cols, 1);
+  const float own_total = own.largest + std::log(own.sum);
+  const float wanted_total = wanted.largest + std::log(wanted.sum);
+
+  const float* own_logits = read_row<1>(logits, row);
+  const float* wanted_logits = read_row<2>(reference, row);
+  const Lanes offset = splat(own_total - wanted_total);
+  Lanes divergence = splat(0);
+  for (Index i = 0; i < logits.cols; i += kLanes) {
+    divergence = MulAdd(load(powers + i), load(wanted_logits + i) - load(own_logits + i) + offset, divergence);
+  }
+  const Index target = *targets.at<std::int32_t>(0, row);
+  *scores.at<float>(row, kLoss) = own_total - own_logits[target];
+  *scores.at<float>(row, kReferenceLoss) = wanted_total - wanted_logits[target];
+  *scores.at<float>(row, kDivergence) = sum_of(divergence) / wanted.sum;
+}
+
+RowKernels row_table() {
+  return {convert_row, transpose, add_bias, normalize, activate,
+          split_heads, softmax,   sample,   score,     hwy::TargetName(HWY_TARGET)};
+}
+
+}  // namespace
+}  // namespace gptq::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gptq::cpu {
+
+HWY_EXPORT(row_table);
+
+RowKernels row_kernels() {
+  return HWY_DYNAMIC_DISPATCH(row_table)();
+}
+
+}  // namespace gptq::cpu
+#endif

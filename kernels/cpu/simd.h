@@ -1,0 +1,34 @@
+#pragma once
+
+// The CPU's inner loops, compiled for each instruction set and chosen at run time. Each call does one task's worth of
+// work on the calling thread; the back end spreads the tasks over the cores.
+
+#include "kernels/operations.h"
+
+namespace gptq::cpu {
+
+struct RowKernels {
+  void (*convert_row)(const std::byte* source, DType from, std::byte* target, DType to, Index count);
+  void (*transpose)(DeviceView source, DeviceView order, DeviceView target, Range target_cols);
+  void (*add_bias)(DeviceView bias, DeviceView x, Index row);
+  void (*normalize)(const Normalization& norm, DeviceView x, DeviceView y, Index row);
+  void (*activate)(Activation function, DeviceView x, DeviceView y, Index row);
+  void (*split_heads)(DeviceView qkv, DeviceView rotary, const Heads& heads, Index token);
+  void (*softmax)(DeviceView x, float scale, const CausalMask& mask, DeviceView y, Index row);
+  void (*sample)(DeviceView logits, DeviceView uniforms, DeviceView tokens, Index row);
+  void (*score)(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores, Index row);
+  const char* instruction_set;
+};
+
+struct SolverKernels {
+  /// These two take the kOutputPadding outputs from `first_output` on.
+  void (*choose_scales)(const ScaleSearch& search, Index group, Index first_output);
+  void (*sweep)(const Sweep& block, Index first_output);
+  void (*pack)(DeviceView codes, int bits, DeviceView words, Index word_row);
+  void (*dequantize)(const DevicePackedView& packed, Grid grid, DeviceView target, Index input);
+};
+
+RowKernels row_kernels();
+SolverKernels solver_kernels();
+
+}  // namespace gptq::cpu

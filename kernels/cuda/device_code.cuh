@@ -1,0 +1,84 @@
+#pragma once
+
+// What all the kernels share: element access, the lane arithmetic and launching.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cmath>
+
+#include "kernels/cuda/check.h"
+#include "kernels/operations.h"
+
+namespace gptq::cuda {
+
+using Lanes = float;
+#define GPTQ_LANE_FUNCTION __device__ inline
+
+// NOLINTBEGIN(readability-identifier-naming): Highway's names, which the shared arithmetic uses
+// clang-format off
+GPTQ_LANE_FUNCTION float splat(float value) { return value; }
+GPTQ_LANE_FUNCTION float Abs(float x) { return fabsf(x); }
+GPTQ_LANE_FUNCTION float Min(float a, float b) { return fminf(a, b); }
+GPTQ_LANE_FUNCTION float Max(float a, float b) { return fmaxf(a, b); }
+GPTQ_LANE_FUNCTION float Round(float x) { return rintf(x); }
+GPTQ_LANE_FUNCTION float MulAdd(float a, float b, float c) { return fmaf(a, b, c); }
+GPTQ_LANE_FUNCTION float IfThenElse(bool condition, float yes, float no) { return condition ? yes : no; }
+GPTQ_LANE_FUNCTION float exponential(float x) { return expf(x); }
+GPTQ_LANE_FUNCTION float nearest_half(float x) { return __half2float(__float2half_rn(x)); }
+// clang-format on
+// NOLINTEND(readability-identifier-naming)
+
+#include "kernels/lane_math.inl"
+
+// All threads take the same branch, so the type costs next to nothing in kernels that wait for memory anyway.
+__device__ inline float load(const DeviceView& matrix, Index row, Index col) {
+  if (matrix.type == DType::f32) return *matrix.at<float>(row, col);
+  if (matrix.type == DType::bf16) return __bfloat162float(*matrix.at<__nv_bfloat16>(row, col));
+  return __half2float(*matrix.at<__half>(row, col));
+}
+
+__device__ inline void store(float value, const DeviceView& matrix, Index row, Index col) {
+  if (matrix.type == DType::f32) {
+    *matrix.at<float>(row, col) = value;
+  } else if (matrix.type == DType::bf16) {
+    *matrix.at<__nv_bfloat16>(row, col) = __float2bfloat16_rn(value);
+  } else {
+    *matrix.at<__half>(row, col) = __float2half_rn(value);
+  }
+}
+
+inline constexpr int kWarp = 32;
+inline constexpr int kBlock = 256;
+
+template <class... Parameters, class... Arguments>
+void launch(cudaStream_t stream, void (*kernel)(Parameters...), Index blocks, int threads, Arguments... arguments) {
+  if (blocks == 0) return;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(threads);
+  config.stream = stream;
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
+/// Each block takes kBlock * Each consecutive columns of one row.
+template <int Each, class Function>
+__global__ void element_kernel(unsigned blocks_per_row, Index cols, Function function) {
+  const Index row = blockIdx.x / blocks_per_row;
+  const Index first = Index{blockIdx.x % blocks_per_row} * kBlock * Each + threadIdx.x;
+#pragma unroll
+  for (Index i = 0; i < Each; ++i) {
+    if (first + i * kBlock < cols) function(row, first + i * kBlock);
+  }
+}
+
+/// Calls the device function `function(row, col)` for every element, with neighbouring threads on neighbouring columns.
+template <int Each = 4, class Function>
+void for_each_element(cudaStream_t stream, Index rows, Index cols, Function function) {
+  const Index blocks_per_row = ceil_div(cols, Index{kBlock} * Each);
+  launch(stream, element_kernel<Each, Function>, rows * blocks_per_row, kBlock, static_cast<unsigned>(blocks_per_row),
+         cols, function);
+}
+
+}  // namespace gptq::cuda

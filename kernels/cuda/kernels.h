@@ -1,0 +1,32 @@
+#pragma once
+
+// Our own kernels, with the contracts of the Backend operations of the same names. Each queues one launch.
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/operations.h"
+
+namespace gptq::cuda {
+
+void convert(cudaStream_t stream, DeviceView source, DeviceView target);
+void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target);
+void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target);
+void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x);
+void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView y);
+void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const Heads& heads);
+void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y);
+
+void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y);
+void softmax(cudaStream_t stream, DeviceView x, float scale, const CausalMask& mask, DeviceView y);
+void sample(cudaStream_t stream, DeviceView logits, DeviceView uniforms, DeviceView tokens);
+void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores);
+
+void gather_block(cudaStream_t stream, const Reordering& matrix, Index row, Index col, DeviceView target);
+/// Writes a NaN to the tile's first entry unless cuSOLVER's `status`, on the device, is zero.
+void mark_failure(cudaStream_t stream, const int* status, DeviceView tile);
+void choose_scales(cudaStream_t stream, const ScaleSearch& search);
+void sweep(cudaStream_t stream, const Sweep& block);
+void pack(cudaStream_t stream, DeviceView codes, int bits, DeviceView words);
+void dequantize(cudaStream_t stream, const DevicePackedView& packed, Grid grid, DeviceView target);
+
+}  // namespace gptq::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cublas_v2.h>
+#include <cusolverDn.h>
+
+#include <memory>
+
+#include "kernels/operations.h"
+
+namespace gptq::cuda {
+
+/// cudaMalloc, freed with the last copy of the pointer.
+std::shared_ptr<std::byte> device_memory(Index bytes);
+
+/// The operations that cuBLAS and cuSOLVER do, with the contracts of Backend.
+/// Both are column-major: to them each of our matrices is its own transpose.
+class Libraries {
+ public:
+  explicit Libraries(cudaStream_t stream);
+
+  void multiply(const Product& product);
+  void accumulate_gram(DeviceView x, DeviceView h);
+  void factor_panel(DeviceView tile, DeviceView below);
+
+ private:
+  cudaStream_t stream_;
+  std::shared_ptr<std::byte> blas_workspace_;
+  std::shared_ptr<std::byte> solver_workspace_;
+  std::shared_ptr<std::byte> solver_status_;
+  std::shared_ptr<cublasContext> blas_;
+  std::shared_ptr<cusolverDnContext> solver_;
+};
+
+}  // namespace gptq::cuda

@@ -1,0 +1,130 @@
+// Kernels that reduce along rows. Every sum has a fixed order, so a run repeats to the bit.
+
+#include "kernels/cuda/device_code.cuh"
+#include "kernels/cuda/kernels.h"
+
+namespace gptq::cuda {
+namespace {
+
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+/// Combines a value over the `Threads` threads that share a row, a warp or a whole block, and gives it to them all.
+template <int Threads, class Combine>
+__device__ float reduce(float value, Combine combine) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  if constexpr (Threads > kWarp) {
+    __shared__ float by_warp[Threads / kWarp];
+    __syncthreads();  // the last reduction may still be reading
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    value = by_warp[0];
+    for (int warp = 1; warp < Threads / kWarp; ++warp) value = combine(value, by_warp[warp]);
+  }
+  return value;
+}
+
+template <int Threads, class Term>
+__device__ float row_sum(Index count, Term term) {
+  float sum = 0;
+#pragma unroll 4
+  for (Index i = threadIdx.x % Threads; i < count; i += Threads) sum += term(i);
+  return reduce<Threads>(sum, [](float a, float b) { return a + b; });
+}
+
+template <int Threads, class Term>
+__device__ float row_max(Index count, Term term) {
+  float largest = -INFINITY;
+#pragma unroll 4
+  for (Index i = threadIdx.x % Threads; i < count; i += Threads) largest = fmaxf(largest, term(i));
+  return reduce<Threads>(largest, [](float a, float b) { return fmaxf(a, b); });
+}
+
+__device__ float log_sum_exp(const float* logits, Index count) {
+  const float largest = row_max<kBlock>(count, [&](Index i) { return logits[i]; });
+  return largest + logf(row_sum<kBlock>(count, [&](Index i) { return expf(logits[i] - largest); }));
+}
+
+__global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y) {
+  const auto* values = x.at<float>(blockIdx.x);
+  const auto width = static_cast<float>(x.cols);
+  const float mean = norm.kind == NormKind::layer ? row_sum<kBlock>(x.cols, [&](Index i) { return values[i]; }) / width : 0;
+  const float squares = row_sum<kBlock>(x.cols, [&](Index i) { return (values[i] - mean) * (values[i] - mean); });
+  const float inverse = 1 / sqrtf(squares / width + norm.epsilon);
+  for (Index i = threadIdx.x; i < x.cols; i += kBlock) {
+    const float bias = norm.bias.empty() ? 0 : *norm.bias.at<float>(0, i);
+    store(fmaf((values[i] - mean) * inverse, *norm.weight.at<float>(0, i), bias), y, blockIdx.x, i);
+  }
+}
+
+/// A warp for each row: rows are a few thousand scores at most, and stay in the L1 cache between the passes.
+__global__ void softmax_kernel(DeviceView x, float scale, CausalMask mask, DeviceView y) {
+  const Index row = Index{blockIdx.x} * (kBlock / kWarp) + threadIdx.x / kWarp;
+  if (row >= x.rows) return;
+  const Index visible = mask.visible_keys(row);
+  const auto* scores = x.at<float>(row);
+  const float* bias = mask.bias_of(row);
+  const auto biased = [&](Index i) { return bias == nullptr ? scores[i] : scores[i] + bias[i]; };
+  const float largest = row_max<kWarp>(visible, biased);
+  const auto power = [&](Index i) { return expf((biased(i) - largest) * scale); };
+  const float inverse = 1 / row_sum<kWarp>(visible, power);
+  for (Index i = threadIdx.x % kWarp; i < x.cols; i += kWarp) store(i < visible ? power(i) * inverse : 0, y, row, i);
+}
+
+/// Each thread sums a run of consecutive tokens; the first thread then walks the runs, and the run that it stops in.
+__global__ void sample_kernel(DeviceView logits, DeviceView uniforms, DeviceView tokens) {
+  __shared__ float run_sums[kBlock];
+  const auto* values = logits.at<float>(blockIdx.x);
+  const float largest = row_max<kBlock>(logits.cols, [&](Index i) { return values[i]; });
+  const Index run = ceil_div(logits.cols, kBlock);
+  float sum = 0;
+  for (Index i = threadIdx.x * run; i < (threadIdx.x + 1) * run && i < logits.cols; ++i) sum += expf(values[i] - largest);
+  run_sums[threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+
+  float total = 0;
+  for (const float run_sum : run_sums) total += run_sum;
+  float left = *uniforms.at<float>(0, blockIdx.x) * total;
+  Index token = 0;
+  for (; token + run < logits.cols && run_sums[token / run] <= left; token += run) left -= run_sums[token / run];
+  for (; token + 1 < logits.cols && expf(values[token] - largest) <= left; ++token) left -= expf(values[token] - largest);
+  *tokens.at<std::int32_t>(0, blockIdx.x) = static_cast<std::int32_t>(token);
+}
+
+__global__ void score_kernel(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) {
+  const Index row = blockIdx.x;
+  const auto* own = logits.at<float>(row);
+  const auto* wanted = reference.at<float>(row);
+  const float own_total = log_sum_exp(own, logits.cols);
+  const float wanted_total = log_sum_exp(wanted, logits.cols);
+  const float divergence = row_sum<kBlock>(logits.cols, [&](Index i) {
+    return expf(wanted[i] - wanted_total) * (wanted[i] - own[i] + (own_total - wanted_total));
+  });
+  if (threadIdx.x != 0) return;
+  const Index target = *targets.at<std::int32_t>(0, row);
+  *scores.at<float>(row, kLoss) = own_total - own[target];
+  *scores.at<float>(row, kReferenceLoss) = wanted_total - wanted[target];
+  *scores.at<float>(row, kDivergence) = divergence;
+}
+
+}  // namespace
+
+void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y) {
+  launch(stream, normalize_kernel, x.rows, kBlock, norm, x, y);
+}
+
+void softmax(cudaStream_t stream, DeviceView x, float scale, const CausalMask& mask, DeviceView y) {
+  launch(stream, softmax_kernel, ceil_div(x.rows, kBlock / kWarp), kBlock, x, scale, mask, y);
+}
+
+void sample(cudaStream_t stream, DeviceView logits, DeviceView uniforms, DeviceView tokens) {
+  launch(stream, sample_kernel, logits.rows, kBlock, logits, uniforms, tokens);
+}
+
+void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) {
+  launch(stream, score_kernel, logits.rows, kBlock, logits, reference, targets, scores);
+}
+
+}  // namespace gptq::cuda

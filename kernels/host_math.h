@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/matrix.h"
+
+namespace gptq {
+
+/// Backend::copy for host memory, on the calling thread.
+void convert(HostView source, HostView target);
+
+/// Whether a contiguous float matrix holds no NaN and no infinity.
+bool all_finite(HostView matrix);
+
+}  // namespace gptq

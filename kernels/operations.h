@@ -1,0 +1,147 @@
+#pragma once
+
+// The arguments of those Backend operations that take more than a few.
+
+#include "kernels/grid.h"
+#include "kernels/matrix.h"
+
+namespace gptq {
+
+enum class Update : std::uint8_t { assign, add, subtract };
+
+/// c = op(a) · op(b), or c ± op(a) · op(b). a and b share a type; c has that type or is f32. Sums are fp32.
+/// Only f32 operands can be subtracted, and only an f32 c can be updated.
+struct Product {
+  DeviceView a;
+  DeviceView b;
+  DeviceView c;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  Update update = Update::assign;
+  bool exact = false;  ///< Forbids rounding f32 operands to TF32.
+  /// Repeats the product, each time with every operand further down by its step, counted in rows.
+  Index batch = 1;
+  Index a_step = 0;
+  Index b_step = 0;
+  Index c_step = 0;
+
+  [[nodiscard]] Index depth() const { return transpose_a ? a.rows : a.cols; }
+};
+
+enum class NormKind : std::uint8_t { layer, rms };
+
+struct Normalization {
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+  DeviceView weight;  ///< f32 [1, width]
+  DeviceView bias;    ///< f32 [1, width], or none
+};
+
+enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu };
+
+/// How the columns of a fused query, key and value projection are arranged.
+struct HeadLayout {
+  Index heads = 0;
+  Index kv_heads = 0;
+  Index head_size = 0;
+  /// Each key-value group's queries, key and value stand together. Otherwise all queries, all keys, all values.
+  bool by_group = false;
+
+  /// The query heads that share one key and value.
+  [[nodiscard]] constexpr Index group() const { return heads / kv_heads; }
+  [[nodiscard]] constexpr Index width() const { return (heads + 2 * kv_heads) * head_size; }
+
+  /// The first column of a group's `member`: its queries, then its key, then its value.
+  [[nodiscard]] constexpr Index column(Index kv_head, Index member) const {
+    if (by_group) return (kv_head * (group() + 2) + member) * head_size;
+    if (member < group()) return (kv_head * group() + member) * head_size;
+    return (heads + (member - group()) * kv_heads + kv_head) * head_size;
+  }
+};
+
+/// Sequences of one length, laid out for attention. An *item* is one key-value head of one sequence. The queries of
+/// its group are interleaved by position, so one batched product serves every head layout.
+struct Heads {
+  HeadLayout layout;
+  Index sequences = 0;
+  Index length = 0;    ///< New positions in each sequence.
+  Index past = 0;      ///< Positions that `keys` and `values` already hold.
+  Index capacity = 0;  ///< Positions that `keys` and `values` have room for.
+  DeviceView queries;  ///< [items * length * group, head_size]
+  DeviceView keys;     ///< [items * capacity, head_size]
+  DeviceView values;   ///< [items * capacity, head_size]
+
+  [[nodiscard]] constexpr Index items() const { return sequences * layout.kv_heads; }
+
+  /// Where head `member` (as in HeadLayout::column) of one token is kept, as one row.
+  [[nodiscard]] constexpr DeviceView place(Index token, Index kv_head, Index member) const {
+    const Index item = token / length * layout.kv_heads + kv_head;
+    const Index group = layout.group();
+    const Index row =
+        member < group ? (item * length + token % length) * group + member : item * capacity + past + token % length;
+    const DeviceView& matrix = member < group ? queries : member == group ? keys : values;
+    return matrix.row_block({row, row + 1});
+  }
+};
+
+/// Which keys each row of a tile of attention scores sees, and what is added to them.
+struct CausalMask {
+  Index group = 1;           ///< Rows for each position.
+  Index rows_per_item = 1;   ///< Rows until the positions start again.
+  Index first_position = 0;  ///< Of each item's first row.
+  Index first_item = 0;
+  DeviceView key_bias;  ///< f32 [heads, positions], added before scaling; or none
+
+  [[nodiscard]] constexpr Index visible_keys(Index row) const {
+    return first_position + row % rows_per_item / group + 1;
+  }
+  [[nodiscard]] constexpr const float* bias_of(Index row) const {
+    if (key_bias.empty()) return nullptr;
+    return key_bias.at<float>(((first_item + row / rows_per_item) * group + row % group) % key_bias.rows);
+  }
+};
+
+/// A block of a symmetric matrix whose rows and columns are reordered and whose diagonal is replaced.
+struct Reordering {
+  DeviceView upper;     ///< f32 [n, n]. Only the entries above the diagonal are read.
+  DeviceView order;     ///< i32 [1, n]: the index in `upper` of each new position
+  DeviceView diagonal;  ///< f32 [1, n], by new position
+
+  [[nodiscard]] constexpr float at(Index row, Index col) const {
+    if (row == col) return *diagonal.at<float>(0, row);
+    const Index i = *order.at<std::int32_t>(0, row);
+    const Index j = *order.at<std::int32_t>(0, col);
+    return i < j ? *upper.at<float>(i, j) : *upper.at<float>(j, i);
+  }
+};
+
+/// The solver's matrices have one column for each output, padded to a multiple of this for the widest SIMD loop.
+inline constexpr Index kOutputPadding = 64;
+
+/// The most inputs that one sweep rounds.
+inline constexpr Index kSweepBlock = 64;
+
+struct ScaleSearch {
+  Grid grid;
+  DeviceView weights;   ///< f32 [inputs, outputs], rows in sweep order
+  DeviceView position;  ///< i32 [1, inputs]: the row of `weights` that holds each original input
+  DeviceView pivots;    ///< f32 [1, inputs], in sweep order: the diagonal of the Cholesky factor
+  DeviceView scales;    ///< Out: f32 [groups, outputs], each a value that f16 holds exactly, or infinity
+};
+
+/// Rounds one block of inputs, from its last row to its first, passing each one's error on to the rest:
+///     q_j = round(w_j + (feedback_j + Σ_{i>j} (w_i − q_i) · L_ij) / L_jj)
+struct Sweep {
+  Grid grid;
+  DeviceView weights;   ///< f32 [block, outputs]. Replaced by w − q.
+  DeviceView feedback;  ///< f32 [block, outputs]: that sum over the blocks already rounded
+  DeviceView factor;    ///< f32 [block, block]: L, of which the lower triangle is read
+  DeviceView order;     ///< i32 [1, block]: the original input of each row
+  DeviceView scales;    ///< f32 [groups, outputs]
+  DeviceView codes;     ///< Out: u8 [inputs, outputs], rows in the original order
+};
+
+/// The columns that Backend::score fills.
+enum ScoreColumn : std::uint8_t { kLoss, kReferenceLoss, kDivergence, kScoreColumns };
+
+}  // namespace gptq

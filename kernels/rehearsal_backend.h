@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+
+#include "kernels/backend.h"
+
+namespace gptq {
+
+/// Takes every call and computes nothing. Running the real algorithms on it tells, in milliseconds and with no
+/// weights, exactly how much memory they need and how much arithmetic they do, so no formula can drift from them.
+class RehearsalBackend final : public Backend {
+ public:
+  struct Work {
+    double narrow_flops = 0;  ///< In products of 16-bit operands.
+    double f32_flops = 0;
+  };
+
+  explicit RehearsalBackend(DeviceTraits traits) : traits_(traits) { reserve(Index{1} << 60); }
+
+  [[nodiscard]] const Work& work() const { return work_; }
+  [[nodiscard]] Index peak_host_bytes() const { return peak_host_bytes_; }
+
+  [[nodiscard]] std::string name() const override { return "rehearsal"; }
+  [[nodiscard]] DeviceTraits traits() const override { return traits_; }
+
+  /// Counted, but not there: such memory may only be handed back to this back end.
+  HostMatrix allocate_host(DType type, Index rows, Index cols) override {
+    const Index bytes = rows * cols * size_of(type);
+    host_bytes_ += bytes;
+    peak_host_bytes_ = std::max(peak_host_bytes_, host_bytes_);
+    return {{nowhere(), [this, bytes](std::byte*) { host_bytes_ -= bytes; }}, type, rows, cols};
+  }
+
+  std::unique_ptr<Transfer> upload(HostView /*source*/, DeviceView /*target*/) override {
+    return std::make_unique<Transfer>();
+  }
+  /// Results that the host looks at are all ones, which pass every check on them.
+  std::unique_ptr<Transfer> download(DeviceView /*source*/, HostView target) override {
+    if (target.type == DType::f32 && std::less<>()(target.data, nowhere())) std::ranges::fill(target.span<float>(), 1.0F);
+    return std::make_unique<Transfer>();
+  }
+
+  void multiply(const Product& product) override { count(product.a, 2 * product.batch * product.c.size(), product.depth()); }
+  void accumulate_gram(DeviceView x, DeviceView h) override { count(x, h.size(), x.rows); }
+
+  // NOLINTBEGIN(readability-named-parameter)
+  void synchronize() override {}
+  void zero(DeviceView) override {}
+  void copy(DeviceView, DeviceView) override {}
+  void transpose(DeviceView, DeviceView, DeviceView) override {}
+  void gather_rows(DeviceView, DeviceView, DeviceView) override {}
+  void add_bias(DeviceView, DeviceView) override {}
+  void normalize(const Normalization&, DeviceView, DeviceView) override {}
+  void activate(Activation, DeviceView, DeviceView) override {}
+  void split_heads(DeviceView, DeviceView, const Heads&) override {}
+  void merge_heads(const Heads&, DeviceView) override {}
+  void softmax(DeviceView, float, const CausalMask&, DeviceView) override {}
+  void sample(DeviceView, DeviceView, DeviceView) override {}
+  void score(DeviceView, DeviceView, DeviceView, DeviceView) override {}
+  void gather_block(const Reordering&, Index, Index, DeviceView) override {}
+  void factor_panel(DeviceView, DeviceView) override {}
+  void choose_scales(const ScaleSearch&) override {}
+  void sweep(const Sweep&) override {}
+  void pack(DeviceView, int, DeviceView) override {}
+  void dequantize(const DevicePackedView&, Grid, DeviceView) override {}
+  // NOLINTEND(readability-named-parameter)
+
+ private:
+  /// Above every real address, so that touching rehearsed memory faults.
+  static std::byte* nowhere() {
+    return reinterpret_cast<std::byte*>(std::uintptr_t{1} << 62U);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  std::shared_ptr<std::byte> acquire(Index /*bytes*/) override {
+    return {nowhere(), [](std::byte*) {}};
+  }
+
+  void count(DeviceView operand, Index flops_per_step, Index steps) {
+    (operand.type == DType::f32 ? work_.f32_flops : work_.narrow_flops) +=
+        static_cast<double>(flops_per_step) * static_cast<double>(steps);
+  }
+
+  DeviceTraits traits_;
+  Work work_;
+  Index host_bytes_ = 0;
+  Index peak_host_bytes_ = 0;
+};
+
+}  // namespace gptq

@@ -1,0 +1,12 @@
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+add_library(gptq_model STATIC
+  architecture.cpp attention.cpp config.cpp forward.cpp json.cpp positions.cpp
+  families/falcon.cpp families/llama.cpp families/registry.cpp
+  tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/pattern.cpp tokenizer/pre_tokenizer.cpp
+  tokenizer/tokenizer.cpp tokenizer/unicode.cpp)
+target_compile_definitions(gptq_model PRIVATE PCRE2_CODE_UNIT_WIDTH=8)
+target_link_libraries(gptq_model
+  PUBLIC gptq_kernels nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "kernels/backend.h"
+#include "model/architecture.h"
+
+namespace gptq {
+
+/// Sequences of one length, one after another.
+struct Run {
+  Index sequences = 0;
+  Index length = 0;
+
+  [[nodiscard]] Index tokens() const { return sequences * length; }
+};
+
+/// One layer's keys and values for a batch of sequences that grow together.
+struct KvCache {
+  DeviceMatrix keys;
+  DeviceMatrix values;
+  Index capacity = 0;
+  Index length = 0;
+};
+
+/// Causal attention, in tiles, over the back end's batched product and softmax. No whole score matrix is ever held.
+class Attention {
+ public:
+  /// For sequences of up to `longest` tokens.
+  Attention(Backend& backend, const Architecture::Attention& description, Index longest);
+
+  [[nodiscard]] KvCache make_cache(DType type, Index sequences, Index capacity) const;
+
+  /// qkv: [tokens, heads.width()], y: [tokens, heads * head_size]. The tokens continue the cache, and are added to it.
+  void attend(DeviceView qkv, Run run, KvCache& cache, DeviceView y) const;
+
+ private:
+  void attend_tile(const Heads& heads, Range positions) const;
+
+  Backend& backend_;
+  HeadLayout layout_;
+  DeviceMatrix rotary_;
+  DeviceMatrix key_bias_;
+};
+
+}  // namespace gptq

@@ -1,0 +1,45 @@
+#include "model/forward.h"
+
+namespace gptq {
+
+Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest)
+    : backend_(backend), model_(model), compute_(compute), attention_(backend, model.attention, longest) {}
+
+DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceMatrix& normed) const {
+  if (stage.norm.empty()) return source;
+  const DeviceStage tensors{.vectors = weights.vectors};
+  const DeviceView bias = model_.norm.kind == NormKind::layer ? tensors.norm_bias(stage) : DeviceView{};
+  normed = backend_.allocate(compute_, source.rows, source.cols);
+  backend_.normalize({model_.norm.kind, model_.norm.epsilon, tensors.norm_weight(stage), bias}, source, normed);
+  return normed;
+}
+
+void Forward::run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
+                  DeviceView target, KvCache* cache) const {
+  DeviceMatrix normed;
+  const DeviceView x = input(stage, weights, source, normed);
+
+  // The product goes straight to the target wherever it has the target's shape.
+  const DeviceMatrix own = stage.outputs() == target.cols ? DeviceMatrix{} : backend_.allocate(compute_, x.rows, stage.outputs());
+  const DeviceView product = own.empty() ? target : own.top(x.rows);
+  backend_.multiply({.a = x,
+                     .b = weights.matrix,
+                     .c = product,
+                     .update = stage.then == Then::add_to_residual ? Update::add : Update::assign});
+  if (stage.has_bias()) backend_.add_bias(DeviceStage{.vectors = weights.vectors}.bias(stage), product);
+
+  if (stage.then == Then::attend) attend(product, runs, target, cache);
+  if (stage.then == Then::activate) backend_.activate(model_.mlp.activation, product, target);
+}
+
+void Forward::attend(DeviceView qkv, std::span<const Run> runs, DeviceView target, KvCache* cache) const {
+  Index first = 0;
+  for (const Run run : runs) {
+    const Range rows{first, first + run.tokens()};
+    KvCache fresh = cache == nullptr ? make_cache(run.sequences, run.length) : KvCache{};
+    attention_.attend(qkv.row_block(rows), run, cache == nullptr ? fresh : *cache, target.row_block(rows));
+    first = rows.end;
+  }
+}
+
+}  // namespace gptq

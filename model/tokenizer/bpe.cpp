@@ -1,0 +1,112 @@
+#include "model/tokenizer/bpe.h"
+
+#include <queue>
+#include <tuple>
+
+#include "kernels/error.h"
+#include "model/tokenizer/unicode.h"
+
+namespace gptq {
+namespace {
+
+std::uint64_t pair_of(Token left, Token right) {
+  return static_cast<std::uint64_t>(left) << 32U | static_cast<std::uint32_t>(right);
+}
+
+/// Merges are written as "a b" or as ["a", "b"].
+std::pair<std::string, std::string> sides_of(const Json& merge) {
+  if (!merge.is_string()) return {merge.at(0), merge.at(1)};
+  const auto& both = merge.get_ref<const std::string&>();
+  const std::size_t space = both.find(' ');
+  if (space == std::string::npos) throw InputError("the merge '{:.100}' is not a pair", both);
+  return {both.substr(0, space), both.substr(space + 1)};
+}
+
+}  // namespace
+
+Bpe::Bpe(const Json& description)
+    : fuse_unknown_(description.value("fuse_unk", false)), prefer_whole_words_(description.value("ignore_merges", false)) {
+  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
+    const Json value = description.value(option, Json());
+    if (!value.is_null() && value != Json(false) && value != Json("") && value != Json(0)) {
+      throw InputError("BPE with '{}' is not implemented", option);
+    }
+  }
+  vocabulary_ = description.at("vocab").get<decltype(vocabulary_)>();
+  if (std::ranges::any_of(vocabulary_, [](const auto& entry) { return entry.second < 0; })) {
+    throw InputError("the vocabulary has a negative id");
+  }
+  if (const Json unknown = description.value("unk_token", Json()); !unknown.is_null()) unknown_ = find(unknown.get<std::string>());
+
+  std::int32_t rank = 0;
+  for (const Json& merge : description.at("merges")) {
+    const auto [left, right] = sides_of(merge);
+    const auto id_of = [&](const std::string& text) {
+      if (const auto token = find(text)) return *token;
+      throw InputError("merge {} needs '{:.100}', which is not in the vocabulary", rank, text);
+    };
+    merges_[pair_of(id_of(left), id_of(right))] = {rank, id_of(left + right)};
+    ++rank;
+  }
+}
+
+std::optional<Token> Bpe::find(std::string_view text) const {
+  const auto found = vocabulary_.find(std::string(text));
+  return found == vocabulary_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Tokens Bpe::characters_of(std::string_view word) const {
+  Tokens tokens;
+  bool after_unknown = false;
+  while (!word.empty()) {
+    const std::string_view before = word;
+    pop_code_point(word);
+    const auto token = find(before.substr(0, before.size() - word.size()));
+    if (token) tokens.push_back(*token);
+    if (!token && unknown_ && !(fuse_unknown_ && after_unknown)) tokens.push_back(*unknown_);
+    after_unknown = !token;
+  }
+  return tokens;
+}
+
+void Bpe::encode(std::string_view word, Tokens& tokens) const {
+  if (const auto whole = prefer_whole_words_ ? find(word) : std::nullopt) return tokens.push_back(*whole);
+
+  // A linked list of symbols, and a queue of the merges that were possible when they were noted.
+  constexpr Token kGone = -1;
+  Tokens symbols = characters_of(word);
+  const Index count = std::ssize(symbols);
+  std::vector<Index> next(count);
+  std::vector<Index> previous(count);
+  using Candidate = std::tuple<std::int32_t, Index>;  // the lowest rank first, then the leftmost
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
+
+  const auto merge_at = [&](Index left) -> const Merge* {
+    if (left < 0 || next[left] == count) return nullptr;
+    const auto found = merges_.find(pair_of(symbols[left], symbols[next[left]]));
+    return found == merges_.end() ? nullptr : &found->second;
+  };
+  const auto note = [&](Index left) {
+    if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left);
+  };
+  for (Index i = 0; i < count; ++i) {
+    next[i] = i + 1;
+    previous[i] = i - 1;
+    note(i);
+  }
+  while (!queue.empty()) {
+    const auto [rank, left] = queue.top();
+    queue.pop();
+    const Merge* merge = merge_at(left);
+    if (merge == nullptr || merge->rank != rank) continue;
+    symbols[left] = merge->result;
+    symbols[next[left]] = kGone;
+    next[left] = next[next[left]];
+    if (next[left] < count) previous[next[left]] = left;
+    note(previous[left]);
+    note(left);
+  }
+  for (Index i = 0; i < count; i = next[i]) tokens.push_back(symbols[i]);
+}
+
+}  // namespace gptq

@@ -1,0 +1,58 @@
+#include "model/tokenizer/pattern.h"
+
+#include <pcre2.h>
+
+#include <array>
+#include <cctype>
+
+#include "kernels/error.h"
+
+namespace gptq {
+namespace {
+
+PCRE2_SPTR units_of(std::string_view text) {
+  return reinterpret_cast<PCRE2_SPTR>(text.data());
+}
+
+std::string message_of(int code) {
+  std::array<PCRE2_UCHAR, 256> message{};
+  pcre2_get_error_message(code, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
+}
+
+}  // namespace
+
+Pattern::Pattern(const std::string& expression) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  code_.reset(pcre2_compile(units_of(expression), expression.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
+              pcre2_code_free);
+  if (!code_) throw InputError("the pattern '{:.200}' is not valid: {}", expression, message_of(error));
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
+  match_.reset(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+}
+
+std::string Pattern::quote(std::string_view text) {
+  std::string quoted;
+  for (const char byte : text) {
+    if (std::ispunct(static_cast<unsigned char>(byte)) != 0) quoted += '\\';
+    quoted += byte;
+  }
+  return quoted;
+}
+
+std::vector<Range> Pattern::find_all(std::string_view text) const {
+  std::vector<Range> matches;
+  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match_.get());
+  for (std::size_t from = 0; from < text.size(); from = bounds[1]) {
+    // Checking the encoding at every match would take quadratic time.
+    const int status =
+        pcre2_match(code_.get(), units_of(text), text.size(), from, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match_.get(), nullptr);
+    if (status == PCRE2_ERROR_NOMATCH) break;
+    if (status < 0) throw InputError("the tokenizer's pattern fails on this text: {}", message_of(status));
+    matches.push_back({static_cast<Index>(bounds[0]), static_cast<Index>(bounds[1])});
+  }
+  return matches;
+}
+
+}  // namespace gptq

@@ -1,0 +1,111 @@
+#include "model/tokenizer/pre_tokenizer.h"
+
+#include <array>
+#include <map>
+
+#include "kernels/error.h"
+#include "model/tokenizer/unicode.h"
+
+namespace gptq {
+namespace {
+
+constexpr std::size_t kMostSteps = 64;
+constexpr const char* kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr const char* kPunctuation = R"([\p{P}!-/:-@\[-`{-~])";
+
+/// Byte-level vocabularies spell each byte as a visible character: itself, or else the next free one from U+0100.
+std::string as_visible_bytes(std::string_view text) {
+  static const auto spellings = [] {
+    std::array<std::string, 256> table;
+    std::int32_t next_free = 256;
+    for (std::int32_t byte = 0; byte < 256; ++byte) {
+      const bool visible = (byte >= '!' && byte <= '~') || (byte >= 0xA1 && byte != 0xAD);
+      append_code_point(visible ? byte : next_free++, table[byte]);
+    }
+    return table;
+  }();
+  std::string spelled;
+  for (const char byte : text) spelled += spellings[static_cast<unsigned char>(byte)];
+  return spelled;
+}
+
+}  // namespace
+
+PreTokenizer::PreTokenizer(const Json& description) {
+  if (!description.is_null()) add_steps(description);
+}
+
+bool PreTokenizer::is_byte_level() const {
+  return std::ranges::count(steps_, Action::map_bytes, &Step::action) == 1;
+}
+
+void PreTokenizer::add_steps(const Json& description) {
+  static const std::map<std::string, Matches> behaviors{{"Removed", Matches::removed},
+                                                        {"Isolated", Matches::isolated},
+                                                        {"Contiguous", Matches::contiguous},
+                                                        {"MergedWithPrevious", Matches::merged_with_previous},
+                                                        {"MergedWithNext", Matches::merged_with_next}};
+  const std::string type = description.at("type");
+  const auto behavior = behaviors.find(description.value("behavior", "Isolated"));
+  if (behavior == behaviors.end()) throw InputError("the behavior {} is not known", description["behavior"].dump());
+  if (steps_.size() > kMostSteps) throw InputError("the pre-tokenizer has more than {} steps", kMostSteps);
+
+  if (type == "Sequence") {
+    for (const Json& inner : description.at("pretokenizers")) add_steps(inner);
+  } else if (type == "ByteLevel") {
+    if (description.value("add_prefix_space", true)) steps_.push_back({Action::add_prefix_space});
+    if (description.value("use_regex", true)) steps_.push_back({.pattern = Pattern(kGpt2Words)});
+    steps_.push_back({Action::map_bytes});
+  } else if (type == "Digits") {
+    steps_.push_back({.pattern = Pattern(description.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)")});
+  } else if (type == "Punctuation") {
+    steps_.push_back({.pattern = Pattern(kPunctuation), .matches = behavior->second});
+  } else if (type == "Split") {
+    const Json& pattern = description.at("pattern");
+    steps_.push_back({.pattern = Pattern(pattern.contains("Regex") ? pattern["Regex"].get<std::string>()
+                                                                   : Pattern::quote(pattern.at("String").get<std::string>())),
+                      .matches = behavior->second,
+                      .invert = description.value("invert", false)});
+  } else {
+    throw InputError("the pre-tokenizer '{}' is not implemented", type);
+  }
+}
+
+std::vector<Range> PreTokenizer::cut(const Step& step, std::string_view text) {
+  std::vector<Range> pieces;
+  bool after_match = false;
+  const auto add = [&](Range piece, bool matched) {
+    if (piece.size() == 0) return;
+    const bool joins = (step.matches == Matches::contiguous && matched == after_match) ||
+                       (step.matches == Matches::merged_with_previous && matched && !after_match) ||
+                       (step.matches == Matches::merged_with_next && !matched && after_match);
+    if (joins && !pieces.empty()) {
+      pieces.back().end = piece.end;
+    } else if (!matched || step.matches != Matches::removed) {
+      pieces.push_back(piece);
+    }
+    after_match = matched;
+  };
+  Index done = 0;
+  for (const Range match : step.pattern->find_all(text)) {
+    add({done, match.begin}, step.invert);
+    add(match, !step.invert);
+    done = match.end;
+  }
+  add({done, std::ssize(text)}, step.invert);
+  return pieces;
+}
+
+void PreTokenizer::split_from(std::size_t step, std::string_view text, const OnWord& on_word) const {
+  if (text.empty()) return;
+  if (step == steps_.size()) return on_word(text);
+  switch (steps_[step].action) {
+    case Action::add_prefix_space:
+      return split_from(step + 1, (text.front() == ' ' ? "" : " ") + std::string(text), on_word);
+    case Action::map_bytes: return split_from(step + 1, as_visible_bytes(text), on_word);
+    case Action::cut:
+      for (const Range piece : cut(steps_[step], text)) split_from(step + 1, text.substr(piece.begin, piece.size()), on_word);
+  }
+}
+
+}  // namespace gptq

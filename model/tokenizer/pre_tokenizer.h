@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "model/json.h"
+#include "model/tokenizer/pattern.h"
+
+namespace gptq {
+
+/// The `pre_tokenizer` of a tokenizer.json: cuts text into the words that are merged apart from each other.
+class PreTokenizer {
+ public:
+  using OnWord = std::function<void(std::string_view)>;
+
+  explicit PreTokenizer(const Json& description);
+
+  [[nodiscard]] bool is_byte_level() const;
+  void split(std::string_view text, const OnWord& on_word) const { split_from(0, text, on_word); }
+
+ private:
+  /// What becomes of the text that a pattern matches.
+  enum class Matches : std::uint8_t { removed, isolated, contiguous, merged_with_previous, merged_with_next };
+  enum class Action : std::uint8_t { cut, add_prefix_space, map_bytes };
+
+  struct Step {
+    Action action = Action::cut;
+    std::optional<Pattern> pattern;
+    Matches matches = Matches::isolated;
+    bool invert = false;
+  };
+
+  void add_steps(const Json& description);
+  void split_from(std::size_t step, std::string_view text, const OnWord& on_word) const;
+  static std::vector<Range> cut(const Step& step, std::string_view text);
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace gptq

@@ -1,0 +1,52 @@
+#include "model/tokenizer/unicode.h"
+
+#include <utf8proc.h>
+
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "kernels/error.h"
+
+namespace gptq {
+namespace {
+
+const utf8proc_uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+}  // namespace
+
+std::int32_t pop_code_point(std::string_view& text) {
+  utf8proc_int32_t code_point = -1;
+  const auto length = utf8proc_iterate(bytes_of(text), std::ssize(text), &code_point);
+  text.remove_prefix(length > 0 ? length : 1);
+  return code_point;
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    if (static_cast<unsigned char>(text.front()) < 0x80) {
+      text.remove_prefix(1);
+    } else if (pop_code_point(text) < 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void append_code_point(std::int32_t code_point, std::string& text) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code_point, bytes.data()));
+}
+
+std::string normal_form(std::string_view text, bool composed, bool compatibility) {
+  const int options = UTF8PROC_STABLE | (composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) | (compatibility ? UTF8PROC_COMPAT : 0);
+  utf8proc_uint8_t* result = nullptr;
+  const auto length = utf8proc_map(bytes_of(text), std::ssize(text), &result, static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(result, std::free);
+  if (length < 0) throw Error("cannot normalize text: {}", utf8proc_errmsg(length));
+  return {result, result + length};
+}
+
+}  // namespace gptq

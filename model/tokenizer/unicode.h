@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace gptq {
+
+bool is_utf8(std::string_view text);
+
+/// Removes the first character of valid UTF-8, and returns its code point.
+std::int32_t pop_code_point(std::string_view& text);
+
+void append_code_point(std::int32_t code_point, std::string& text);
+
+/// The normal form NFC, NFD, NFKC or NFKD of valid UTF-8.
+std::string normal_form(std::string_view text, bool composed, bool compatibility);
+
+}  // namespace gptq

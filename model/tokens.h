@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/integers.h"
+
+namespace gptq {
+
+using Token = std::int32_t;
+using Tokens = std::vector<Token>;
+
+/// Sequences that a model sees apart from each other. None is empty, and none is padded.
+using Samples = std::vector<Tokens>;
+
+inline Index token_count(const Samples& samples) {
+  Index count = 0;
+  for (const Tokens& sample : samples) count += std::ssize(sample);
+  return count;
+}
+
+}  // namespace gptq
