@@ -18,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(GPTQ_VERSION="${PROJECT_VERSION}")
 # Designated initializers leave out the fields whose defaults serve.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
@@ -33,4 +34,7 @@ include(cmake/cuda.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(model)
+add_subdirectory(storage)
+add_subdirectory(worker)
+add_subdirectory(coordinator)
 #SUBDIRS

@@ -7,6 +7,7 @@ find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 
 add_library(gptq_kernels STATIC
   arena.cpp backend.cpp factor.cpp gpus.cpp host_math.cpp module.cpp solver.cpp
+  conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/reference.cpp conformance/solver_checks.cpp
   cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp)
 target_include_directories(gptq_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_compile_definitions(gptq_kernels PRIVATE EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")

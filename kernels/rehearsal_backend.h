@@ -11,14 +11,10 @@ namespace gptq {
 /// weights, exactly how much memory they need and how much arithmetic they do, so no formula can drift from them.
 class RehearsalBackend final : public Backend {
  public:
-  struct Work {
-    double narrow_flops = 0;  ///< In products of 16-bit operands.
-    double f32_flops = 0;
-  };
-
   explicit RehearsalBackend(DeviceTraits traits) : traits_(traits) { reserve(Index{1} << 60); }
 
-  [[nodiscard]] const Work& work() const { return work_; }
+  /// In matrix products so far.
+  [[nodiscard]] double flops() const { return flops_; }
   [[nodiscard]] Index peak_host_bytes() const { return peak_host_bytes_; }
 
   [[nodiscard]] std::string name() const override { return "rehearsal"; }
@@ -41,8 +37,8 @@ class RehearsalBackend final : public Backend {
     return std::make_unique<Transfer>();
   }
 
-  void multiply(const Product& product) override { count(product.a, 2 * product.batch * product.c.size(), product.depth()); }
-  void accumulate_gram(DeviceView x, DeviceView h) override { count(x, h.size(), x.rows); }
+  void multiply(const Product& product) override { count(2 * product.batch * product.c.size(), product.depth()); }
+  void accumulate_gram(DeviceView x, DeviceView h) override { count(h.size(), x.rows); }
 
   // NOLINTBEGIN(readability-named-parameter)
   void synchronize() override {}
@@ -76,13 +72,13 @@ class RehearsalBackend final : public Backend {
     return {nowhere(), [](std::byte*) {}};
   }
 
-  void count(DeviceView operand, Index flops_per_step, Index steps) {
-    (operand.type == DType::f32 ? work_.f32_flops : work_.narrow_flops) +=
+  void count(Index flops_per_step, Index steps) {
+    flops_ +=
         static_cast<double>(flops_per_step) * static_cast<double>(steps);
   }
 
   DeviceTraits traits_;
-  Work work_;
+  double flops_ = 0;
   Index host_bytes_ = 0;
   Index peak_host_bytes_ = 0;
 };

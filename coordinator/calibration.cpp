@@ -1,0 +1,99 @@
+#include "coordinator/calibration.h"
+
+#include <spdlog/spdlog.h>
+
+#include "kernels/error.h"
+#include "storage/corpus/c4.h"
+
+namespace gptq {
+namespace {
+
+constexpr Index kMostTokens = Index{1} << 26;
+constexpr WindowShape kPaperShape{128, 2048};
+
+/// The GPTQ paper's amount for its sizes of model, and below them about 20 tokens a column of the widest Hessian.
+Index default_tokens(const Architecture& model) {
+  const Index most = kPaperShape.count * kPaperShape.length;
+  const bool is_large = parameter_count(model) > 6'000'000'000;  // "7B" models start at 6.7
+  return is_large ? most : std::min(most, round_up(20 * widest_input(model), 8192));
+}
+
+}  // namespace
+
+Index parameter_count(const Architecture& model) {
+  Index layer = 0;
+  for (const Stage& stage : model.stages()) layer += stage.inputs * stage.outputs();
+  return model.layers * layer + (model.tied ? 1 : 2) * model.vocabulary * model.hidden;
+}
+
+Index widest_input(const Architecture& model) {
+  return std::ranges::max(model.stages(), {}, &Stage::inputs).inputs;
+}
+
+std::string Calibration::name() const {
+  return source == Source::self ? "self" : source == Source::c4 ? "c4" : file.string();
+}
+
+Index window_length(std::optional<Index> asked, Index otherwise, Index context) {
+  if (asked > context) throw InputError("--seq-len is {}, but the model's context is {} tokens", *asked, context);
+  return asked.value_or(std::min(otherwise, context));
+}
+
+Calibration choose_calibration(const CalibrationOptions& options, const Architecture& model) {
+  const Index tokens = default_tokens(model);
+  const Index length = window_length(options.length, tokens <= 65536 ? 512 : kPaperShape.length, model.context);
+  Calibration calibration{.shape = {options.samples.value_or(ceil_div(tokens, length)), length}, .seed = options.seed};
+  if (calibration.shape.count * length > kMostTokens) {
+    throw InputError("{} samples of {} tokens are more than the limit of {} tokens", calibration.shape.count, length, kMostTokens);
+  }
+  const bool is_small = parameter_count(model) <= 1'000'000'000;
+  if (options.source == "self" || (options.source == "auto" && is_small)) {
+    calibration.source = Calibration::Source::self;
+  } else if (options.source == "c4" || options.source == "auto") {
+    calibration.source = Calibration::Source::c4;
+  } else if (fs::exists(options.source)) {
+    calibration.file = options.source;
+  } else {
+    throw InputError("--calibration: '{}' is not a file, nor one of auto, self and c4", options.source);
+  }
+  return calibration;
+}
+
+Samples read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model) {
+  const Calibration calibration = choose_calibration(options, model);
+  const WindowShape shape = calibration.shape;
+  Corpus corpus = calibration.source == Calibration::Source::c4 ? open_c4(C4Split::train, shape.count * shape.length) : Corpus(Lines(calibration.file));
+  Samples samples;
+  if (corpus.is_tokenized()) {
+    if (options.samples || options.length) spdlog::warn("{} holds input_ids, which are used as they are: --samples and --seq-len do not apply", calibration.name());
+    samples = read_rows(corpus, {model.vocabulary, model.context}, std::numeric_limits<Index>::max());
+  } else {
+    samples = sample_windows(corpus, read_tokenizer(files), shape, calibration.seed);
+    if (std::ssize(samples) < shape.count) spdlog::warn("{} has text for only {} of {} samples", calibration.name(), samples.size(), shape.count);
+  }
+  check_samples(samples, calibration.name(), model.vocabulary);
+  return samples;
+}
+
+Samples placeholder_samples(WindowShape shape, const Architecture& model) {
+  Samples samples(shape.count, Tokens(shape.length));
+  Index next = 0;
+  for (Tokens& sample : samples) std::ranges::generate(sample, [&] { return static_cast<Token>(next++ % model.vocabulary); });
+  return samples;
+}
+
+Tokenizer read_tokenizer(ModelFiles& files) {
+  if (!files.has("tokenizer.json")) throw InputError("{} has no tokenizer.json. JSON Lines of input_ids need no tokenizer.", files.name());
+  return Tokenizer::parse(read_file(files.path("tokenizer.json")), (fs::path(files.name()) / "tokenizer.json").string());
+}
+
+void check_samples(const Samples& samples, const std::string& source, Index vocabulary) {
+  if (samples.empty()) throw InputError("{} holds no tokens", source);
+  for (const Tokens& sample : samples) {
+    const auto [least, most] = std::ranges::minmax(sample);
+    if (least >= 0 && most < vocabulary) continue;
+    throw InputError("the tokenizer gives the id {}, but the model has only {} tokens", least < 0 ? least : most, vocabulary);
+  }
+}
+
+}  // namespace gptq

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "coordinator/options.h"
+#include "model/architecture.h"
+#include "storage/corpus/windows.h"
+#include "storage/model_files.h"
+
+namespace gptq {
+
+/// The calibration options with every default filled in. They follow from the model alone, never from what is reachable.
+struct Calibration {
+  enum class Source : std::uint8_t { self, c4, file };
+
+  Source source = Source::file;
+  fs::path file;
+  WindowShape shape;
+  std::uint64_t seed = 0;
+
+  /// "self", "c4" or the file's name.
+  [[nodiscard]] std::string name() const;
+};
+
+Calibration choose_calibration(const CalibrationOptions& options, const Architecture& model);
+
+/// The samples of C4 or of a file.
+Samples read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model);
+
+/// Samples that take as much memory as any real ones of that shape, for planning.
+Samples placeholder_samples(WindowShape shape, const Architecture& model);
+
+/// The window length that was asked for, or the default cut to the model's context.
+Index window_length(std::optional<Index> asked, Index otherwise, Index context);
+
+Tokenizer read_tokenizer(ModelFiles& files);
+
+/// Throws an InputError if there are no samples, or if the tokenizer gave an id that the model does not have.
+void check_samples(const Samples& samples, const std::string& source, Index vocabulary);
+
+Index parameter_count(const Architecture& model);
+Index widest_input(const Architecture& model);
+
+}  // namespace gptq

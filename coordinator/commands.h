@@ -1,0 +1,17 @@
+#pragma once
+
+#include "coordinator/options.h"
+#include "worker/world.h"
+
+namespace gptq {
+
+// All are collective. Results go to the root's standard output.
+void run(const World& world, const QuantizeOptions& options);
+void run(const World& world, const EvalOptions& options);
+void run(const World& world, const FetchOptions& options);
+void run(const World& world, const DoctorOptions& options);
+
+/// `quantize --dry-run`.
+void print_plan(const World& world, const QuantizeOptions& options);
+
+}  // namespace gptq

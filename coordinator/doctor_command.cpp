@@ -1,0 +1,74 @@
+#include "coordinator/commands.h"
+#include "coordinator/machine_rates.h"
+#include "coordinator/session.h"
+#include "coordinator/units.h"
+#include "kernels/conformance/reference.h"
+
+namespace gptq {
+namespace {
+
+/// Every collective, on values that tell the ranks apart.
+void check_collectives(Worker worker) {
+  constexpr Index kWidth = 1000;
+  conformance::Fixture fixture(worker.backend);
+  const Index rank = worker.ranks.rank();
+  const Index size = worker.ranks.size();
+  const auto matrix = [&](const auto& entry) {
+    return conformance::Dense(size, kWidth, [&](Index row, Index col) { return static_cast<double>(entry(row, col)); });
+  };
+  const auto own = matrix([&](Index row, Index col) { return (rank + 1) * (row + col); });
+  const std::array copies{fixture.put(own), fixture.put(own), fixture.put(own)};
+  worker.ranks.broadcast(copies[0]);
+  worker.ranks.sum(copies[1]);
+  worker.ranks.all_gather(copies[2]);
+  fixture.expect(copies[0], matrix([&](Index row, Index col) { return row + col; }), 0, "broadcast");
+  fixture.expect(copies[1], matrix([&](Index row, Index col) { return size * (size + 1) / 2 * (row + col); }), 1e-6, "sum");
+  fixture.expect(copies[2], matrix([&](Index row, Index col) { return (row + 1) * (row + col); }), 0, "all-gather");
+}
+
+/// Collective: prints one line, and returns whether every rank passed.
+bool report(const World& world, const std::string& name, const std::function<void()>& check) {
+  std::string failure;
+  try {
+    check();
+  } catch (const Error& error) {
+    failure = fmt::format("rank {}: {}", world.rank(), error.what());
+  }
+  std::vector<std::string> failures = world.all_gather(failure);
+  std::erase(failures, "");
+  if (world.is_root()) fmt::print("{:<8}{}{}\n", failures.empty() ? "ok" : "FAILED", name, failures.empty() ? "" : ": " + failures.front());
+  return failures.empty();
+}
+
+}  // namespace
+
+void run(const World& world, const DoctorOptions& options) {
+  const Session session(world, {options.device});
+  Backend& backend = *session.rank.backend;
+  const DType compute = backend.traits().compute_type(DType::bf16);
+  const MachineRates rates = measure_rates(backend, compute);
+  const std::string gpu_memory = backend.free_memory() ? fmt::format(" and {} of GPU", format_size(session.resources.gpu_budget)) : "";
+  const std::string summary = fmt::format("rank {}: {}; {} of host{} memory; {:.0f} GFLOP/s in {}, {:.0f} in exact float32", world.rank(), backend.name(),
+                                          format_size(session.resources.host_budget), gpu_memory, rates.compute / 1e9, name_of(compute), rates.f32 / 1e9);
+  const std::vector<std::string> summaries = world.all_gather(summary);
+  if (world.is_root()) fmt::print("gptq-dist {}\n{}\n", GPTQ_VERSION, fmt::join(summaries, "\n"));
+
+  backend.reserve(conformance::kDeviceBytes);
+  int failed = 0;
+  for (const conformance::Check& check : conformance::all_checks()) failed += report(world, check.name, [&] { check.run(backend); }) ? 0 : 1;
+
+  // NCCL is tried on a lone GPU too, as that is where people check an installation before they ask for more.
+  std::unique_ptr<Communicator> lone_nccl;
+  const bool tries_nccl = world.size() == 1 && backend.traits().kind == DeviceKind::cuda;
+  if (world.size() > 1 || tries_nccl) {
+    const auto check = [&] {
+      if (tries_nccl) lone_nccl = make_nccl_communicator(world, backend);
+      check_collectives({backend, tries_nccl ? *lone_nccl : *session.rank.communicator});
+    };
+    failed += report(world, "collectives over " + (tries_nccl ? "NCCL" : session.rank.communicator->name()), check) ? 0 : 1;
+  }
+  static_cast<void>(std::fflush(stdout));
+  if (failed > 0) throw Error("{} check{} failed", failed, failed == 1 ? "" : "s");
+}
+
+}  // namespace gptq

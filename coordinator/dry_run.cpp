@@ -1,0 +1,88 @@
+#include "coordinator/commands.h"
+#include "coordinator/machine_rates.h"
+#include "coordinator/quantize_plan.h"
+#include "coordinator/self_calibration.h"
+#include "coordinator/units.h"
+#include "kernels/gpus.h"
+
+namespace gptq {
+namespace {
+
+/// For planning on a login node: an H100 with 80 GB, at the rates we expect of it. Nobody has measured these.
+constexpr int kAssumedCapability = 90;
+constexpr Index kAssumedGpuMemory = 78 * kGiB;
+constexpr MachineRates kAssumedRates{.compute = 500e12, .f32 = 35e12};
+
+DType declared_type(const Config& config) {
+  const std::string name = config.text("dtype", config.text("torch_dtype", "float32"));
+  return name == name_of(DType::bf16) ? DType::bf16 : name == name_of(DType::f16) ? DType::f16 : DType::f32;
+}
+
+std::string where_activations_wait(const Plan& plan, Index chunks) {
+  const Index on_device = std::min(plan.placement.device_chunks, chunks);
+  const auto percent = [&](Index count) { return 100 * count / std::max<Index>(chunks, 1); };
+  const std::string on_disk = fmt::format("{}% on disk", percent(chunks - on_device - plan.placement.host_chunks));
+  if (plan.gpu_bytes == 0) return fmt::format("{}% in memory, {}", percent(on_device), on_disk);
+  return fmt::format("{}% on the GPU, {}% in host memory, {}", percent(on_device), percent(plan.placement.host_chunks), on_disk);
+}
+
+}  // namespace
+
+void print_plan(const World& world, const QuantizeOptions& options) {
+  const bool assumes_gpu = options.machine.device == DeviceKind::cuda && visible_gpus().empty();
+  MachineOptions machine = options.machine;
+  if (assumes_gpu) machine.device = DeviceKind::cpu;
+  Session session(world, machine);
+  if (!world.is_root()) return;
+  Resources& resources = session.resources;
+  if (assumes_gpu) {
+    resources.traits = cuda_traits(kAssumedCapability);
+    resources.gpu_budget = machine.gpu_memory.value_or(kAssumedGpuMemory);
+  }
+
+  const auto files = open_model(options.source.model, options.source.revision);
+  const Config config = read_source_config(*files);
+  QuantizeJob job{describe(config), declared_type(config)};
+  job.grid = choose_grid(options, job.model);
+  const Calibration calibration = choose_calibration(options.calibration, job.model);
+  job.samples = calibration.source == Calibration::Source::file ? read_samples(options.calibration, *files, job.model)
+                                                                : placeholder_samples(calibration.shape, job.model);
+  Plan plan = plan_quantizing(resources, job);
+
+  const DType compute = resources.traits.compute_type(job.stored);
+  const MachineRates rates = assumes_gpu ? kAssumedRates : measure_rates(*session.rank.backend, compute);
+  const auto flops = count_flops(resources, job);
+  double seconds = (flops[kHessian] + flops[kForward]) / rates.compute + (flops[kFactor] + flops[kSolve]) / rates.f32;
+  if (calibration.source == Calibration::Source::self) {
+    const Plan writing = plan_own_samples(resources, job.model, job.stored, calibration.shape);
+    plan.host_bytes = std::max(plan.host_bytes, writing.host_bytes);
+    plan.gpu_bytes = std::max(plan.gpu_bytes, writing.gpu_bytes);
+    seconds += 2 * static_cast<double>(parameter_count(job.model) * token_count(job.samples)) / world.size() / rates.compute;
+  }
+
+  const std::string device = assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();
+  const Index disk = output_bytes(job.model, job.stored, job.grid);
+  const std::vector<Index> splits = tensor_parallel_sizes(job.model, job.grid);
+  if (options.json) {
+    OrderedJson by_phase;
+    for (const Phase phase : {kHessian, kFactor, kSolve, kForward}) by_phase[kPhaseNames[phase]] = flops[phase];
+    fmt::print("{}\n", OrderedJson{{"device", device}, {"group_size", job.grid.group_size}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)},
+                                   {"gpu_bytes", plan.gpu_bytes}, {"host_bytes", plan.host_bytes}, {"scratch_bytes", plan.scratch_bytes},
+                                   {"output_bytes", disk}, {"tensor_parallel_sizes", splits}, {"seconds", seconds}, {"flops", by_phase},
+                                   {"flops_per_second", {{"compute", rates.compute}, {"float32", rates.f32}}}}.dump());
+    return;
+  }
+  const auto line = [](std::string_view label, const std::string& text) { fmt::print("{:<17}{}\n", label, text); };
+  line("Model", fmt::format("{} layers, {:.2f}B parameters, {}", job.model.layers, static_cast<double>(parameter_count(job.model)) / 1e9, name_of(job.stored)));
+  line("Result", fmt::format("{} bits, group size {}", job.grid.bits, job.grid.group_size));
+  line("Tensor parallel", fmt::format("{}", fmt::join(splits, ", ")));
+  line("Calibration", fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples), calibration.name()));
+  line("Device", fmt::format("{}; computing in {}", device, name_of(compute)));
+  if (plan.gpu_bytes > 0) line("GPU memory", fmt::format("{} of {}, each rank", format_size(plan.gpu_bytes), format_size(resources.gpu_budget)));
+  line("Host memory", fmt::format("{} of {}, rank 0", format_size(plan.host_bytes), format_size(resources.host_budget)));
+  line("Activations", where_activations_wait(plan, std::ssize(make_chunks(job.samples, *session.rank.communicator, resources.traits.chunk_tokens))));
+  line("Disk", fmt::format("{} for the model and its checkpoint, {} of scratch for each rank", format_size(disk), format_size(plan.scratch_bytes)));
+  line("Time", fmt::format("roughly {}, without downloads and transfers. The plan fits.", format_duration(1.2 * seconds)));
+}
+
+}  // namespace gptq

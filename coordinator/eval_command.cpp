@@ -1,0 +1,123 @@
+#include <spdlog/spdlog.h>
+
+#include <cmath>
+#include <deque>
+
+#include "coordinator/calibration.h"
+#include "coordinator/commands.h"
+#include "coordinator/progress.h"
+#include "coordinator/read_ahead.h"
+#include "coordinator/session.h"
+#include "storage/corpus/c4.h"
+#include "storage/weights/gptq_format.h"
+#include "worker/evaluate.h"
+
+namespace gptq {
+namespace {
+
+constexpr Index kDefaultWindow = 2048;
+constexpr Index kC4Windows = 256;
+
+/// A model as the root has it.
+struct OpenModel {
+  explicit OpenModel(const ModelOptions& options)
+      : files(open_model(options.model, options.revision)), config(read_config(*files)), weights(*files, describe(config), read_grid(config)) {}
+
+  std::unique_ptr<ModelFiles> files;
+  Config config;
+  ModelWeights weights;
+};
+
+Samples read_windows(const EvalOptions& options, ModelFiles& files, TokenLimits limits) {
+  const bool is_c4 = options.text == "c4";
+  if (!is_c4 && !fs::exists(options.text)) throw InputError("--text: '{}' is not a file, nor c4", options.text);
+  const WindowShape shape{options.windows.value_or(is_c4 ? kC4Windows : Index{1} << 24), window_length(options.length, kDefaultWindow, limits.context)};
+  Corpus corpus = is_c4 ? open_c4(C4Split::validation, shape.count * shape.length) : Corpus(Lines(options.text));
+  Samples windows = corpus.is_tokenized() ? read_rows(corpus, limits, shape.count) : consecutive_windows(corpus, read_tokenizer(files), shape);
+  check_samples(windows, options.text, limits.vocabulary);
+  if (token_count(windows) == std::ssize(windows)) throw InputError("{} has no window of two tokens or more to score", options.text);
+  return windows;
+}
+
+Plan plan_scoring(const Resources& resources, const std::vector<ModelToScore>& models, const Samples& windows) {
+  Workload workload;
+  std::vector<ModelToScore> short_models;
+  for (const ModelToScore& scored : models) {
+    short_models.push_back({shortened(scored.model), scored.form});
+    add_chunks(workload, resources, scored.model, DType::f32, windows);
+    workload.coordinator_bytes += ReadAhead::host_bytes(scored.model, scored.form, true);
+  }
+  workload.rehearse = [&](Worker worker, const Placement& placement) {
+    WeightFeed nothing;
+    evaluate(worker, short_models, std::vector(models.size(), &nothing), windows, placement, [] {});
+  };
+  return make_plan(resources, workload);
+}
+
+/// Collective.
+Scores score(const Session& session, const std::vector<ModelToScore>& models, const std::deque<OpenModel>& opened, const Samples& windows) {
+  const Plan plan = plan_scoring(session.resources, models, windows);
+  session.commit_to(plan);
+  std::vector<std::unique_ptr<WeightFeed>> owned_feeds;
+  std::vector<WeightFeed*> feeds;
+  double steps = 1;  // for the heads
+  for (std::size_t i = 0; i < models.size(); ++i) {
+    if (!opened.empty()) opened[i].files->prefetch(opened[i].weights.store().shards());
+    feeds.push_back(owned_feeds.emplace_back(open_feed(*session.rank.backend, opened.empty() ? nullptr : &opened[i].weights)).get());
+    steps += static_cast<double>(models[i].model.layers);
+  }
+  Progress progress("Scoring");
+  double done = 0;
+  const Scores own = evaluate(session.rank.worker(), models, feeds, windows, plan.placement, [&] { progress.update(++done / steps); });
+  progress.update(1);
+
+  if (!std::isfinite(own.loss + own.reference_loss + own.divergence)) throw Error("the model's logits are infinite or NaN on this text");
+  Scores all;
+  for (const std::string& text : session.world.all_gather(Json{own.loss, own.reference_loss, own.divergence}.dump())) {
+    const auto sums = Json::parse(text).get<std::array<double, 3>>();
+    all = {all.loss + sums[0], all.reference_loss + sums[1], all.divergence + sums[2]};
+  }
+  return all;
+}
+
+void print_scores(const EvalOptions& options, const Scores& scores, const Samples& windows) {
+  const Index predicted = token_count(windows) - std::ssize(windows);
+  OrderedJson result{{"perplexity", std::exp(scores.loss / static_cast<double>(predicted))}};
+  if (!options.reference.empty()) {
+    result["reference_perplexity"] = std::exp(scores.reference_loss / static_cast<double>(predicted));
+    result["kl"] = scores.divergence / static_cast<double>(token_count(windows));
+  }
+  result["tokens"] = predicted;
+  result["windows"] = windows.size();
+  if (options.json) return fmt::print("{}\n", result.dump());
+  for (const auto& [name, value] : result.items()) {
+    fmt::print("{:<22}{}\n", name, value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : value.dump());
+  }
+}
+
+}  // namespace
+
+void run(const World& world, const EvalOptions& options) {
+  const Session session(world, options.machine);
+  std::vector<ModelOptions> names{options.source};
+  if (!options.reference.empty()) names.push_back({options.reference});
+
+  std::deque<OpenModel> opened;  // on the root
+  std::vector<ModelToScore> models;
+  for (const ModelOptions& name : names) {
+    const Config config(session.from_root([&] { return opened.emplace_back(name).config.values(); }), "config.json");
+    models.push_back({describe(config), {session.from_root([&] { return opened.back().weights.form().type; }), read_grid(config)}});
+  }
+  const Architecture& model = models.front().model;
+  const Architecture& reference = models.back().model;
+  if (model.vocabulary != reference.vocabulary) {
+    throw InputError("{} has {} tokens and {} has {}, so they cannot be compared", options.source.model, model.vocabulary,
+                     options.reference, reference.vocabulary);
+  }
+  const Samples windows = session.from_root([&] { return read_windows(options, *opened.front().files, {model.vocabulary, std::min(model.context, reference.context)}); });
+  spdlog::info("{} windows, {} tokens. {}.", windows.size(), token_count(windows), session.description());
+  const Scores scores = score(session, models, opened, windows);
+  if (world.is_root()) print_scores(options, scores, windows);
+}
+
+}  // namespace gptq

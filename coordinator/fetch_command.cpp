@@ -1,0 +1,25 @@
+#include <spdlog/spdlog.h>
+
+#include "coordinator/calibration.h"
+#include "coordinator/commands.h"
+#include "coordinator/quantize_plan.h"
+#include "storage/output/model_writer.h"
+
+namespace gptq {
+
+void run(const World& world, const FetchOptions& options) {
+  if (!world.is_root()) return;
+  const auto files = open_model(options.source.model, options.source.revision);
+  const ModelWeights weights(*files, describe(read_source_config(*files)), std::nullopt);
+  files->prefetch(weights.store().shards());
+  if (choose_calibration(options.calibration, weights.model()).source == Calibration::Source::c4) {
+    read_samples(options.calibration, *files, weights.model());
+  }
+  for (const auto& names : {side_files(*files), weights.store().shards()}) {
+    for (const std::string& name : names) files->path(name);
+  }
+  spdlog::info("'quantize' with the same options now needs no network.");
+  fmt::print("{}\n", files->path("config.json").parent_path());
+}
+
+}  // namespace gptq

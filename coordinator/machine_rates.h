@@ -1,0 +1,16 @@
+#pragma once
+
+#include "kernels/backend.h"
+
+namespace gptq {
+
+/// Floating-point operations a second in large matrix products: the limit that phases are held against.
+struct MachineRates {
+  double compute = 0;  ///< In the type that activations have.
+  double f32 = 0;      ///< At full fp32 accuracy, as in the factorization.
+};
+
+/// Takes about half a second. The back end must hold no matrices.
+MachineRates measure_rates(Backend& backend, DType compute);
+
+}  // namespace gptq

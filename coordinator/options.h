@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "kernels/backend.h"
+
+namespace gptq {
+
+struct ModelOptions {
+  std::string model;
+  std::string revision = "main";
+};
+
+/// Unset means whatever is there. The budgets are for each rank.
+struct MachineOptions {
+  std::optional<DeviceKind> device;
+  std::optional<Index> gpu_memory;
+  std::optional<Index> host_memory;
+  std::string scratch;
+};
+
+/// Unset means whatever suits the model.
+struct CalibrationOptions {
+  std::string source = "auto";
+  std::optional<Index> samples;
+  std::optional<Index> length;
+  std::uint64_t seed = 0;
+};
+
+struct QuantizeOptions {
+  ModelOptions source;
+  std::string output;
+  int bits = 4;
+  std::optional<int> group_size;
+  CalibrationOptions calibration;
+  MachineOptions machine;
+  bool dry_run = false;
+  bool json = false;
+};
+
+struct EvalOptions {
+  ModelOptions source;
+  std::string reference;
+  std::string text;
+  std::optional<Index> length;
+  std::optional<Index> windows;
+  MachineOptions machine;
+  bool json = false;
+};
+
+struct FetchOptions {
+  ModelOptions source;
+  CalibrationOptions calibration;
+};
+
+struct DoctorOptions {
+  std::optional<DeviceKind> device;
+};
+
+/// The answer to --help or --version.
+struct Reply {
+  std::string text;
+};
+
+using Command = std::variant<Reply, QuantizeOptions, EvalOptions, FetchOptions, DoctorOptions>;
+
+/// Throws an InputError for bad usage.
+Command parse_command_line(int argc, const char* const* argv);
+
+}  // namespace gptq

@@ -1,0 +1,126 @@
+#include "coordinator/plan.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "coordinator/units.h"
+#include "kernels/rehearsal_backend.h"
+#include "worker/hidden_states.h"
+#include "worker/machine.h"
+
+namespace gptq {
+namespace {
+
+// What the libraries take beside our own matrices. The CPU's figures are measured, with a margin. The GPU's are
+// allowances for CUDA's context, cuBLAS, cuSOLVER and NCCL.
+constexpr Index kProgramBytes = 64 * kMiB;
+constexpr Index kMpiBytes = 48 * kMiB;
+constexpr Index kBytesPerThread = 12 * kMiB;
+constexpr Index kCudaHostBytes = 1536 * kMiB;
+constexpr Index kCudaDeviceBytes = 768 * kMiB;
+constexpr Index kNcclDeviceBytes = 512 * kMiB;
+
+constexpr Index kEverything = std::numeric_limits<Index>::max();
+
+/// A temporary folder that is really on a disk.
+fs::path default_scratch() {
+  std::error_code missing;
+  const fs::path folder = fs::temp_directory_path(missing);
+  struct statfs system {};
+  return statfs(folder.c_str(), &system) == 0 && system.f_type != TMPFS_MAGIC ? folder : "/var/tmp";
+}
+
+Plan cost_of(const Resources& resources, const Workload& workload, const Placement& placement) {
+  RehearsalBackend backend(resources.traits);
+  Communicator ranks(resources.rank, resources.ranks);
+  workload.rehearse({backend, ranks}, placement);
+
+  Plan plan{placement, backend.peak_bytes()};
+  plan.host_bytes = kProgramBytes + (resources.ranks > 1 ? kMpiBytes : 0) + backend.peak_host_bytes() +
+                    (ranks.is_root() ? workload.coordinator_bytes : 0);
+  if (resources.traits.kind == DeviceKind::cpu) {
+    plan.host_bytes += plan.arena_bytes + resources.threads * kBytesPerThread;
+  } else {
+    plan.host_bytes += kCudaHostBytes;
+    plan.gpu_bytes = plan.arena_bytes + kCudaDeviceBytes + (resources.ranks > 1 ? kNcclDeviceBytes : 0);
+  }
+  return plan;
+}
+
+/// The largest count up to `most` that fits, or zero. `most` is tried apart, because it needs no staging buffers.
+Index most_that_fit(Index most, const std::function<bool(Index)>& fits) {
+  if (fits(most)) return most;
+  Index low = 0;
+  for (Index high = most - 1; low < high;) {
+    const Index middle = (low + high + 1) / 2;
+    if (fits(middle)) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}
+
+}  // namespace
+
+Resources resources_of(const Rank& rank, const MachineOptions& options) {
+  constexpr Index kPercentTaken = 90;  // others on the host may grow too
+  const Index free_host = available_host_memory() / 100 * kPercentTaken / rank.ranks_on_host + resident_bytes();
+  const Index free_gpu = rank.backend->free_memory().value_or(0) / rank.ranks_on_device;
+  return {.traits = rank.backend->traits(),
+          .rank = rank.communicator->rank(),
+          .ranks = rank.communicator->size(),
+          .threads = rank.threads,
+          .host_budget = options.host_memory.value_or(free_host),
+          .gpu_budget = options.gpu_memory.value_or(free_gpu),
+          .scratch = options.scratch.empty() ? default_scratch() : fs::path(options.scratch)};
+}
+
+Plan make_plan(const Resources& resources, const Workload& workload) {
+  const bool on_gpu = resources.traits.kind != DeviceKind::cpu;
+  const auto cost = [&](Index on_device, Index on_host) { return cost_of(resources, workload, {on_device, on_host}); };
+  const auto fits_gpu = [&](const Plan& plan) { return plan.gpu_bytes <= resources.gpu_budget; };
+  const auto fits_host = [&](const Plan& plan) { return plan.host_bytes <= resources.host_budget; };
+
+  Plan resident = cost(workload.chunks, 0);
+  if (fits_gpu(resident) && fits_host(resident)) return resident;
+
+  const Index on_device = most_that_fit(workload.chunks, [&](Index count) { return on_gpu ? fits_gpu(cost(count, 0)) : fits_host(cost(count, 0)); });
+  const Index on_host = on_gpu ? most_that_fit(workload.chunks - on_device, [&](Index count) { return fits_host(cost(on_device, count)); }) : 0;
+  Plan plan = cost(on_device, on_host);
+  if (!fits_gpu(plan)) {
+    throw DoesNotFit("the job does not fit in {} of GPU memory. The smallest budget that works is --gpu-memory {}.",
+                     format_size(resources.gpu_budget), format_size(std::min(plan.gpu_bytes, resident.gpu_bytes)));
+  }
+  const Index without_disk = on_gpu ? cost(on_device, kEverything).host_bytes : resident.host_bytes;
+  if (!fits_host(plan)) {
+    throw DoesNotFit("the job does not fit in {} of host memory. The smallest budget that works is --host-memory {}.",
+                     format_size(resources.host_budget), format_size(std::min(plan.host_bytes, without_disk)));
+  }
+  plan.scratch_bytes = (workload.chunks - on_device - on_host) * workload.chunk_bytes;
+  plan.placement.scratch = resources.scratch;
+  return plan;
+}
+
+void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute, const Samples& samples) {
+  const auto chunks = make_chunks(samples, Communicator(resources.rank, resources.ranks), resources.traits.chunk_tokens);
+  Index tallest = 0;
+  for (const Chunk& chunk : chunks) tallest = std::max(tallest, std::ssize(chunk.tokens));
+  const auto widths = buffer_widths(model);
+  workload.chunks = std::ssize(chunks);
+  workload.chunk_bytes += tallest * (widths[kResidual] * size_of(DType::f32) + (widths[kFirstBranch] + widths[kSecondBranch]) * size_of(compute));
+}
+
+Architecture shortened(Architecture model) {
+  model.layers = std::min<Index>(model.layers, 2);
+  return model;
+}
+
+void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose) {
+  fs::path existing = fs::absolute(path);
+  while (!fs::exists(existing)) existing = existing.parent_path();
+  const auto available = static_cast<Index>(fs::space(existing).available);
+  if (available < bytes) {
+    throw InputError("{} has {} free, but {} needs {}", existing, format_size(available), purpose, format_size(bytes));
+  }
+}
+
+}  // namespace gptq

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+
+#include "coordinator/options.h"
+#include "kernels/error.h"
+#include "model/architecture.h"
+#include "model/tokens.h"
+#include "worker/chunk_store.h"
+#include "worker/rank.h"
+
+namespace gptq {
+
+/// One rank, as far as planning goes. It need not exist.
+struct Resources {
+  DeviceTraits traits;
+  int rank = 0;
+  int ranks = 1;
+  int threads = 1;
+  Index host_budget = 0;
+  Index gpu_budget = 0;
+  fs::path scratch;
+};
+
+/// The budgets that were given, or else this rank's share of what is free now.
+Resources resources_of(const Rank& rank, const MachineOptions& options);
+
+/// A job as the planner sees it.
+struct Workload {
+  /// Runs the job's real code. Two layers are enough, as every further one allocates the same.
+  std::function<void(Worker, const Placement&)> rehearse;
+  Index chunks = 0;            ///< That the rank's samples make, and that can be placed.
+  Index chunk_bytes = 0;  ///< The most that one of them takes.
+  Index coordinator_bytes = 0;  ///< Host memory that the root needs besides.
+};
+
+struct Plan {
+  Placement placement;
+  Index arena_bytes = 0;  ///< For Backend::reserve.
+  Index gpu_bytes = 0;
+  Index host_bytes = 0;
+  Index scratch_bytes = 0;
+};
+
+/// A job that does not fit. The message names the smallest budget that works.
+class DoesNotFit : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Keeps as many activations on the device as the budgets allow, then on the host, and the rest on disk.
+Plan make_plan(const Resources& resources, const Workload& workload);
+
+/// Sets the workload's `chunks`, and adds to its `chunk_bytes`, for samples on their way through one model.
+void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute, const Samples& samples);
+
+/// The model as a rehearsal runs it.
+Architecture shortened(Architecture model);
+
+/// Throws an InputError unless the file system of `path`, which need not exist yet, has this much room.
+void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose);
+
+}  // namespace gptq

@@ -1,0 +1,93 @@
+#include "coordinator/self_calibration.h"
+
+#include <random>
+
+#include "coordinator/progress.h"
+#include "coordinator/read_ahead.h"
+#include "worker/generate.h"
+
+namespace gptq {
+namespace {
+
+double knob(const char* name, double otherwise) { const char* v = getenv(name); return v ? atof(v) : otherwise; }
+
+/// Many short texts cover more subjects than a few long ones, and their cache is smaller. They are joined into samples.
+WindowShape shape_of_texts(WindowShape samples) {
+  const Index length = std::min<Index>(samples.length, knob("LEN", 128));
+  return {ceil_div(samples.count * samples.length, length), length};
+}
+
+/// How the model's chat template opens a user's turn, if it is one that we know. The model then writes both sides.
+Tokens chat_opening(ModelFiles& files, const Tokenizer& tokenizer) {
+  std::string chat_template;
+  if (files.has("chat_template.jinja")) {
+    chat_template = read_file(files.path("chat_template.jinja"));
+  } else if (files.has("tokenizer_config.json")) {
+    const fs::path path = files.path("tokenizer_config.json");
+    const Json settings = parse_json(read_file(path), path.string());
+    if (settings.contains("chat_template")) chat_template = settings["chat_template"].dump();
+  }
+  for (const auto& [marker, rest] : {std::pair<std::string, std::string>{"<|im_start|>", "user\n"},
+                                     {"<|start_header_id|>", "user<|end_header_id|>\n\n"}, {"<|user|>", "\n"}}) {
+    if (chat_template.find(marker) != std::string::npos) return tokenizer.encode(marker + rest);
+  }
+  return {};
+}
+
+Samples make_prompts(ModelFiles& files, const Architecture& model, WindowShape texts, std::uint64_t seed) {
+  const Tokenizer tokenizer = read_tokenizer(files);
+  const Tokens chat = chat_opening(files, tokenizer);
+  std::mt19937_64 random(seed);
+  Samples prompts;
+  for (Index text = 0; text < texts.count; ++text) {
+    Tokens& prompt = prompts.emplace_back();
+    if (const auto bos = tokenizer.bos()) prompt.push_back(*bos);
+    if (!chat.empty() && text % (Index)knob("CHAT", 4) == 3) prompt.insert(prompt.end(), chat.begin(), chat.end());
+    else if (knob("SEP", 0)) prompt.push_back(0);
+    for (int i = 0; i < knob("RAND", 1); ++i) prompt.push_back(static_cast<Token>(random() % (Index)(model.vocabulary * knob("VOC", 1))));
+    prompt.resize(std::min(std::ssize(prompt), texts.length));
+  }
+  check_samples(prompts, files.name(), model.vocabulary);
+  return prompts;
+}
+
+}  // namespace
+
+Plan plan_own_samples(const Resources& resources, const Architecture& model, DType stored, WindowShape shape) {
+  const WindowShape texts = shape_of_texts(shape);
+  const WritingJob job{model, stored, Samples(texts.count, Tokens{0}), texts.length};
+  const auto rehearse = [&](Worker worker, const Placement& /*placement*/) {
+    WeightFeed nothing;
+    write_texts(worker, job, nothing, [](double /*fraction*/) {});
+  };
+  try {
+    return make_plan(resources, {.rehearse = rehearse, .coordinator_bytes = ReadAhead::host_bytes(model, {stored}, true)});
+  } catch (const DoesNotFit& error) {
+    throw InputError("'--calibration self' holds the whole model in memory, and {} With '--calibration c4' or a file of text, one layer is enough.", error.what());
+  }
+}
+
+Samples write_own_samples(const Session& session, const Architecture& model, DType stored, const Calibration& calibration,
+                          const ModelWeights* weights) {
+  const WindowShape texts = shape_of_texts(calibration.shape);
+  WritingJob job{model, stored, {}, texts.length, calibration.seed};
+  job.prompts = session.from_root([&] { return make_prompts(weights->store().files(), job.model, texts, job.seed); });
+  session.commit_to(plan_own_samples(session.resources, job.model, stored, calibration.shape));
+
+  Progress progress("Writing calibration text");
+  const auto feed = open_feed(*session.rank.backend, weights);
+  const Samples own = write_texts(session.rank.worker(), job, *feed, [&](double fraction) { progress.update(fraction); });
+  session.rank.backend->reserve(0);
+
+  Tokens joined;
+  for (const std::string& share : session.world.all_gather(Json(own).dump())) {
+    for (const Tokens& text : Json::parse(share).get<Samples>()) joined.insert(joined.end(), text.begin(), text.end());
+  }
+  Samples samples;
+  for (const Range sample : pieces_of({0, calibration.shape.count * calibration.shape.length}, calibration.shape.length)) {
+    samples.emplace_back(joined.begin() + sample.begin, joined.begin() + sample.end);
+  }
+  return samples;
+}
+
+}  // namespace gptq

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "coordinator/plan.h"
+#include "model/json.h"
+
+namespace gptq {
+
+/// What every command that computes starts from: this rank, opened and measured. Making one is collective.
+struct Session {
+  Session(const World& all, const MachineOptions& options);
+
+  /// Collective: runs `produce` on the root, which alone touches files, and gives every rank the result.
+  template <class Produce>
+  auto from_root(Produce produce) const {
+    const std::string text = world.broadcast(world.is_root() ? OrderedJson(produce()).dump() : "");
+    return OrderedJson::parse(text).get<decltype(produce())>();
+  }
+
+  /// Collective: takes what the plan needs, and waits until every rank has.
+  void commit_to(const Plan& plan) const;
+
+  /// Such as "2 ranks on NVIDIA H100 (sm_90), over NCCL".
+  [[nodiscard]] std::string description() const;
+
+  const World& world;
+  Rank rank;
+  Resources resources;
+};
+
+}  // namespace gptq

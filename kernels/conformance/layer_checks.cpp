@@ -1,0 +1,196 @@
+// The operations of the forward pass.
+
+#include <cmath>
+#include <numbers>
+
+#include "kernels/conformance/reference.h"
+
+namespace gptq::conformance {
+namespace {
+
+Dense log_softmax(const Dense& x, const std::function<Index(Index)>& visible) {
+  Dense result = x;
+  for (Index i = 0; i < x.rows; ++i) {
+    double largest = -INFINITY;
+    for (Index j = 0; j < visible(i); ++j) largest = std::max(largest, x(i, j));
+    const double total = largest + std::log(sum_over(visible(i), [&](Index j) { return std::exp(x(i, j) - largest); }));
+    for (Index j = 0; j < x.cols; ++j) result(i, j) = j < visible(i) ? x(i, j) - total : -INFINITY;
+  }
+  return result;
+}
+
+Dense log_softmax(const Dense& x) {
+  return log_softmax(x, [&](Index /*row*/) { return x.cols; });
+}
+
+void check_gather_rows(Backend& backend) {
+  Fixture fixture(backend);
+  const Dense table = fixture.normal(11, 37, DType::f16);
+  const Dense ids = fixture.integers(1, 20, 0, 10);
+  const DeviceView target = fixture.blank(20, 37);
+  backend.gather_rows(fixture.put(table, DType::f16), fixture.put(ids, DType::i32), target);
+  fixture.expect(target, {20, 37, [&](Index i, Index j) { return table(static_cast<Index>(ids(0, i)), j); }}, 0, "embedding");
+}
+
+void check_add_bias(Backend& backend) {
+  Fixture fixture(backend);
+  for (const DType type : fixture.compute_types()) {
+    const Dense x = fixture.normal(3, 1030, type);
+    const Dense bias = fixture.normal(1, 1030);
+    const DeviceView target = fixture.put(x, type);
+    backend.add_bias(fixture.put(bias), target);
+    fixture.expect(target, {3, 1030, [&](Index i, Index j) { return x(i, j) + bias(0, j); }}, 1e-6, "bias");
+  }
+}
+
+void check_normalize(Backend& backend) {
+  Fixture fixture(backend);
+  for (const DType type : fixture.compute_types()) {
+    for (const Index n : {5, 300}) {
+      const Dense noise = fixture.normal(3, n, DType::f16);
+      const Dense x(3, n, [&](Index i, Index j) { return static_cast<float>(noise(i, j) + 7); });
+      const Dense weight = fixture.normal(1, n);
+      const Dense bias = fixture.normal(1, n);
+      for (const bool centred : {false, true}) {
+        const DeviceView y = fixture.blank(3, n, type);
+        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, fixture.put(weight), centred ? fixture.put(bias) : DeviceView{}},
+                          fixture.put(x), y);
+        const Dense wanted(3, n, [&](Index i, Index j) {
+          const auto average = [&](const auto& term) { return sum_over(n, term) / static_cast<double>(n); };
+          const double mean = centred ? average([&](Index k) { return x(i, k); }) : 0;
+          const double variance = average([&](Index k) { return std::pow(x(i, k) - mean, 2); });
+          return (x(i, j) - mean) / std::sqrt(variance + 0.25) * weight(0, j) + (centred ? bias(0, j) : 0);
+        });
+        fixture.expect(y, wanted, 1e-5, "norm");
+      }
+    }
+  }
+}
+
+double activated(Activation function, double x) {
+  switch (function) {
+    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh: return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::relu: return std::max(x, 0.0);
+    case Activation::silu: return x / (1 + std::exp(-x));
+  }
+  return NAN;
+}
+
+void check_activate(Backend& backend) {
+  Fixture fixture(backend);
+  for (const DType type : fixture.compute_types()) {
+    Dense x = fixture.normal(4, 74, type, 3);
+    x(0, 0) = -1024;
+    x(0, 1) = 1024;
+    for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu}) {
+      const DeviceView in_place = fixture.put(x, type);
+      backend.activate(function, in_place, in_place);
+      fixture.expect(in_place, {4, 74, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6, "activation");
+      const DeviceView gated = fixture.blank(4, 37, type);
+      backend.activate(function, fixture.put(x, type), gated);
+      fixture.expect(gated, {4, 37, [&](Index i, Index j) { return activated(function, x(i, j)) * x(i, 37 + j); }}, 1e-5, "gate");
+    }
+  }
+}
+
+/// Two sequences of 3 new positions after 2 old ones, with 4 query heads on 2 key-value heads of size 70.
+void check_heads_of(Backend& backend, DType type, bool by_group, bool rotates) {
+  constexpr Index kSize = 70;
+  Fixture fixture(backend);
+  const Dense qkv = fixture.normal(6, 8 * kSize, type);
+  const Dense angles = fixture.normal(5, kSize);
+  const Heads heads{{4, 2, kSize, by_group}, 2, 3, 2, 8, fixture.blank(24, kSize, type), fixture.blank(32, kSize, type), fixture.blank(32, kSize, type)};
+  backend.split_heads(fixture.put(qkv, type), rotates ? fixture.put(angles) : DeviceView{}, heads);
+
+  const auto element = [&](Index token, Index head, Index i, bool turned) {
+    if (!turned) return qkv(token, head * kSize + i);
+    const Index pair = i % (kSize / 2);
+    const double other = i == pair ? -qkv(token, head * kSize + i + kSize / 2) : qkv(token, head * kSize + pair);
+    return qkv(token, head * kSize + i) * angles(2 + token % 3, pair) + other * angles(2 + token % 3, kSize / 2 + pair);
+  };
+  const auto query = [&](Index token, Index head, Index i) { return element(token, by_group ? head / 2 * 4 + head % 2 : head, i, rotates); };
+  const auto cached = [&](bool is_key) {
+    return Dense(32, kSize, [&](Index row, Index i) {
+      const Index kv_head = row / 8 % 2;
+      const Index head = by_group ? 4 * kv_head + (is_key ? 2 : 3) : kv_head + (is_key ? 4 : 6);
+      return row % 8 < 2 || row % 8 >= 5 ? NAN : element(row / 16 * 3 + row % 8 - 2, head, i, rotates && is_key);
+    });
+  };
+  fixture.expect(heads.queries, {24, kSize, [&](Index row, Index i) { return query(row / 12 * 3 + row % 6 / 2, row / 6 % 2 * 2 + row % 2, i); }},
+                 1e-6, "queries");
+  fixture.expect(heads.keys, cached(true), 1e-6, "keys");
+  fixture.expect(heads.values, cached(false), 0, "values");
+
+  const DeviceView merged = fixture.blank(6, 4 * kSize, type);
+  backend.merge_heads(heads, merged);
+  fixture.expect(merged, {6, 4 * kSize, [&](Index token, Index j) { return query(token, j / kSize, j % kSize); }}, 1e-6, "merged heads");
+}
+
+void check_heads(Backend& backend) {
+  for (const DType type : Fixture(backend).compute_types()) {
+    check_heads_of(backend, type, true, true);
+    check_heads_of(backend, type, false, true);
+    check_heads_of(backend, type, true, false);
+  }
+}
+
+/// Items 1 to 3 of sequences with 2 key-value heads, each item 5 positions from 30 on, with 2 query heads.
+void check_softmax(Backend& backend) {
+  Fixture fixture(backend);
+  for (const DType type : fixture.compute_types()) {
+    for (const bool biased : {false, true}) {
+      const Dense x = fixture.normal(30, 48, DType::f32, biased ? 8 : 90000);  // as from queries and keys near 300
+      const Dense bias = fixture.normal(4, 35, DType::f32, 8);
+      const DeviceView y = fixture.blank(30, 48, type);
+      backend.softmax(fixture.put(x), 0.125F, {2, 10, 30, 1, biased ? fixture.put(bias) : DeviceView{}}, y);
+      const Dense scaled(30, 48, [&](Index i, Index j) { return (x(i, j) + (biased && j < 35 ? bias((1 + i / 10) % 2 * 2 + i % 2, j) : 0)) / 8; });
+      const Dense logs = log_softmax(scaled, [](Index i) { return 31 + i % 10 / 2; });
+      fixture.expect(y, {30, 48, [&](Index i, Index j) { return std::exp(logs(i, j)); }}, 2e-6, "softmax");
+    }
+  }
+}
+
+/// Each row's number is the middle of the interval of the token that it must choose.
+void check_sample(Backend& backend) {
+  Fixture fixture(backend);
+  for (const int vocabulary : {3, 1003}) {
+    const Dense logits = fixture.normal(12, vocabulary);
+    const Dense logs = log_softmax(logits);
+    Dense wanted = fixture.integers(1, 12, 0, vocabulary - 1);
+    wanted(0, 0) = 0;
+    wanted(0, 1) = vocabulary - 1;
+    const Dense uniforms(1, 12, [&](Index /*row*/, Index i) {
+      const auto token = static_cast<Index>(wanted(0, i));
+      return sum_over(token, [&](Index j) { return std::exp(logs(i, j)); }) + std::exp(logs(i, token)) / 2;
+    });
+    const DeviceView tokens = fixture.blank(1, 12, DType::i32);
+    backend.sample(fixture.put(logits), fixture.put(uniforms), tokens);
+    fixture.expect(tokens, wanted, 0, "sampled token");
+  }
+}
+
+void check_score(Backend& backend) {
+  Fixture fixture(backend);
+  const Dense logits = fixture.normal(5, 1003, DType::f32, 4);
+  const Dense reference = fixture.normal(5, 1003, DType::f32, 4);
+  const Dense targets = fixture.integers(1, 5, 0, 1002);
+  const DeviceView scores = fixture.blank(5, kScoreColumns);
+  backend.score(fixture.put(logits), fixture.put(reference), fixture.put(targets, DType::i32), scores);
+  const Dense own = log_softmax(logits);
+  const Dense wanted = log_softmax(reference);
+  fixture.expect(scores, {5, kScoreColumns, [&](Index i, Index column) {
+                            if (column != kDivergence) return -(column == kLoss ? own : wanted)(i, static_cast<Index>(targets(0, i)));
+                            return sum_over(1003, [&](Index j) { return std::exp(wanted(i, j)) * (wanted(i, j) - own(i, j)); });
+                          }},
+                 1e-5, "scores");
+}
+
+}  // namespace
+
+std::vector<Check> layer_checks() {
+  return {{"gather_rows", check_gather_rows}, {"add_bias", check_add_bias}, {"normalize", check_normalize}, {"activate", check_activate},
+          {"split_and_merge_heads", check_heads}, {"softmax", check_softmax}, {"sample", check_sample}, {"score", check_score}};
+}
+
+}  // namespace gptq::conformance

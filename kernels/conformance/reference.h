@@ -1,0 +1,65 @@
+#pragma once
+
+// The fp64 side of the conformance checks, and the way to a back end and back.
+
+#include <functional>
+#include <random>
+
+#include "kernels/conformance/conformance.h"
+
+namespace gptq::conformance {
+
+class Dense {
+ public:
+  /// Entry (i, j) is `entry(i, j)`, filled row by row.
+  Dense(Index height, Index width, const std::function<double(Index, Index)>& entry);
+
+  double& operator()(Index row, Index col) { return values_[row * cols + col]; }
+  double operator()(Index row, Index col) const { return values_[row * cols + col]; }
+
+  Index rows;
+  Index cols;
+
+ private:
+  std::vector<double> values_;
+};
+
+/// Σ term(i) for i below `count`.
+double sum_over(Index count, const std::function<double(Index)>& term);
+
+/// Makes seeded inputs, and keeps their device copies alive.
+class Fixture {
+ public:
+  explicit Fixture(Backend& backend) : backend_(backend) {}
+
+  /// f32, and the narrower types that the device computes in.
+  [[nodiscard]] std::vector<DType> compute_types() const;
+
+  /// Gaussian, and rounded to `type`.
+  Dense normal(Index rows, Index cols, DType type = DType::f32, double deviation = 1);
+  /// Whole numbers in [low, high].
+  Dense integers(Index rows, Index cols, int low, int high);
+  /// One row.
+  Dense permutation(Index size);
+
+  /// Its rows are `gap` elements further apart than they need be.
+  DeviceView put(const Dense& values, DType type = DType::f32, Index gap = 0);
+  /// Filled with NaN, or for integers with a value that no check expects.
+  DeviceView blank(Index rows, Index cols, DType type = DType::f32, Index gap = 0);
+  Dense get(DeviceView matrix);
+
+  /// Each entry within `tolerance` · (1 + its size), plus what rounding to the matrix's type costs.
+  /// A wanted NaN stands for "unspecified".
+  void expect(DeviceView found, const Dense& wanted, double tolerance, const std::string& what);
+
+ private:
+  Backend& backend_;
+  std::mt19937 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): a failure must repeat
+  std::vector<DeviceMatrix> kept_;
+};
+
+std::vector<Check> matrix_checks();
+std::vector<Check> layer_checks();
+std::vector<Check> solver_checks();
+
+}  // namespace gptq::conformance

@@ -1,0 +1,16 @@
+find_package(CURL 7.85 REQUIRED)
+find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+add_library(gptq_storage STATIC
+  digest.cpp file.cpp model_files.cpp
+  corpus/c4.cpp corpus/corpus.cpp corpus/lines.cpp corpus/windows.cpp
+  hub/download.cpp hub/http.cpp hub/hub.cpp hub/snapshot.cpp
+  output/checkpoint.cpp output/hdf5_file.cpp output/model_writer.cpp
+  weights/gptq_format.cpp weights/model_weights.cpp weights/safetensors.cpp weights/tensor_info.cpp
+  weights/tensor_store.cpp)
+target_link_libraries(gptq_storage
+  PUBLIC gptq_model spdlog::spdlog Threads::Threads
+  PRIVATE CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::XXHASH)

@@ -1,0 +1,69 @@
+#include "storage/corpus/lines.h"
+
+#include <zlib.h>
+
+#include <system_error>
+
+#include "kernels/error.h"
+#include "model/tokenizer/unicode.h"
+
+namespace gptq {
+namespace {
+
+constexpr Index kLongestLine = 256 * kMiB;
+constexpr Index kBlock = 256 * Index{1024};
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+}  // namespace
+
+Lines::Lines(const fs::path& path, Index limit) : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose), limit_(limit) {
+  if (!file_) throw InputError("cannot read {}: {}", path, std::generic_category().message(errno));
+}
+
+bool Lines::fill() {
+  buffer_.erase(0, std::exchange(start_, 0));
+  const Index kept = std::ssize(buffer_);
+  if (kept > kLongestLine) throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_, number_, kLongestLine / kMiB);
+  if (limit_ == 0) {
+    buffer_.clear();  // a line that the limit cuts
+    return false;
+  }
+  const Index wanted = std::min(kBlock, limit_);
+  buffer_.resize(kept + wanted);
+  const int count = gzread(file_.get(), &buffer_[kept], wanted);
+  int status = Z_OK;
+  const char* message = gzerror(file_.get(), &status);
+  if (count < wanted && status != Z_OK) throw InputError("cannot read {}", message);  // zlib names the file
+  buffer_.resize(kept + count);
+  limit_ -= count;
+  return count > 0;
+}
+
+std::string_view Lines::next() {
+  ++number_;
+  std::size_t end = buffer_.find('\n', start_);
+  while (end == std::string::npos) {
+    const std::size_t searched = buffer_.size() - start_;
+    if (!fill()) break;
+    end = buffer_.find('\n', searched);
+  }
+  end = end == std::string::npos ? buffer_.size() : end + 1;
+  std::string_view line = std::string_view(buffer_).substr(start_, end - start_);
+  start_ = end;
+
+  if (number_ == 1 && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+  if (line.ends_with("\r\n")) {
+    buffer_[end - 2] = '\n';
+    line.remove_suffix(1);
+  }
+  if (!is_utf8(line) || line.find('\0') != std::string::npos) {
+    throw InputError("{}: this is not UTF-8 text. Save the file as UTF-8.", place());
+  }
+  return line;
+}
+
+std::string Lines::place() const {
+  return fmt::format("{}:{}", path_, number_);
+}
+
+}  // namespace gptq

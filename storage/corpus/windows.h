@@ -1,0 +1,29 @@
+#pragma once
+
+// From a corpus to the samples that a model sees.
+
+#include "model/tokenizer/tokenizer.h"
+#include "storage/corpus/corpus.h"
+
+namespace gptq {
+
+struct WindowShape {
+  Index count = 0;
+  Index length = 0;
+};
+
+/// More than the bytes of text that one token stands for, on average, in any usual text.
+inline constexpr Index kBytesPerToken = 8;
+
+/// Up to `count` rows of a tokenized corpus, exactly as they are.
+Samples read_rows(Corpus& corpus, TokenLimits limits, Index count);
+
+/// Windows from all over the text, for calibration: fewer if it is short, and one short one if it does not fill any.
+/// Each starts with the tokenizer's BOS, if it has one, and never with two. Memory follows the windows, not the text.
+Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape, std::uint64_t seed);
+
+/// The text from its start, tokenized as a whole and cut into windows, for scoring. A part-filled last window is
+/// dropped unless it is the only one.
+Samples consecutive_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape);
+
+}  // namespace gptq

@@ -1,0 +1,132 @@
+#include "storage/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "kernels/error.h"
+
+namespace gptq {
+namespace {
+
+std::string system_message() {
+  return std::generic_category().message(errno);
+}
+
+[[noreturn]] void fail_cut_short(const Bytes& bytes, Index wanted) {
+  throw InputError("{} is cut short: it has {} bytes, but should have at least {}", bytes.name(), bytes.size(), wanted);
+}
+
+}  // namespace
+
+std::string Bytes::read_string(Index offset, Index length) const {
+  if (offset < 0 || length < 0) throw InputError("{} is damaged: it holds an impossible offset or length", name());
+  if (offset > size() || length > size() - offset) fail_cut_short(*this, std::max({offset, length, size() + 1}));
+  std::string text(length, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+File File::open(const fs::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a pipe must not hang us
+  if (descriptor < 0) throw InputError("cannot read {}: {}", path, system_message());
+  File file(descriptor, path);
+  if (!fs::is_regular_file(path)) throw InputError("cannot read {}: it is not a regular file", path);
+  return file;
+}
+
+File File::open_for_writing(const fs::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor < 0) throw Error("cannot write {}: {}", path, system_message());
+  return {descriptor, path};
+}
+
+File File::anonymous(const fs::path& folder) {
+  std::string path = folder / "gptq-dist-XXXXXX";  // O_TMPFILE is missing on NFS and Lustre
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) throw InputError("cannot make a scratch file in {}: {}", folder, system_message());
+  unlink(path.c_str());
+  return {descriptor, path};
+}
+
+File::File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Index File::size() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) throw Error("cannot examine {}: {}", path_, system_message());
+  return status.st_size;
+}
+
+void File::read(Index offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count = pread(descriptor_, target.data(), target.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw Error("cannot read {}: {}", path_, system_message());
+    if (count == 0) fail_cut_short(*this, offset + std::ssize(target));
+    offset += count;
+    target = target.subspan(count);
+  }
+}
+
+void File::write(Index offset, std::span<const std::byte> source) const {
+  while (!source.empty()) {
+    const ssize_t count = pwrite(descriptor_, source.data(), source.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw Error("cannot write {}: {}", path_, system_message());
+    offset += count;
+    source = source.subspan(count);
+  }
+}
+
+void File::prefetch(Index offset, Index length) const {
+  posix_fadvise(descriptor_, offset, length, POSIX_FADV_WILLNEED);
+}
+
+void File::start_flush() const {
+  sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::sync() const {
+  // Some file systems cannot sync a folder, and say so with EINVAL.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) throw Error("cannot write {}: {}", path_, system_message());
+}
+
+bool File::try_lock() const {
+  struct flock whole {};
+  whole.l_type = F_WRLCK;
+  // Any other error means a file system without locks, which must not stop the job.
+  return fcntl(descriptor_, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
+std::string read_file(const fs::path& path) {
+  constexpr Index kLargest = 256 * kMiB;
+  const File file = File::open(path);
+  if (file.size() > kLargest) throw InputError("{} is larger than the limit of {} MiB", path, kLargest / kMiB);
+  return file.read_string(0, file.size());
+}
+
+void write_file(const fs::path& path, std::string_view contents) {
+  fs::remove(path);
+  File::open_for_writing(path).write(0, bytes_of(contents));
+}
+
+void publish(const fs::path& finished, const fs::path& target) {
+  File::open(finished).sync();
+  fs::rename(finished, target);
+  const fs::path folder = fs::absolute(target).parent_path();
+  File(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder).sync();
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
+}  // namespace gptq

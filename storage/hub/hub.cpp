@@ -1,0 +1,61 @@
+#include "storage/hub/hub.h"
+
+#include <cstdlib>
+#include <sstream>
+
+namespace gptq {
+namespace {
+
+/// The first of the variables that is set and not empty.
+std::string variable(std::initializer_list<const char*> names, const std::string& otherwise = "") {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return otherwise;
+}
+
+fs::path folder_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
+  const std::string value = variable(names, otherwise);
+  return value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
+}
+
+/// A token must stay on its own header line.
+std::string first_word(const std::string& text) {
+  std::string word;
+  std::istringstream(text) >> word;
+  return word;
+}
+
+}  // namespace
+
+Hub Hub::from_environment() {
+  const fs::path home = folder_variable({"HF_HOME"}, folder_variable({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
+  const fs::path token_file = folder_variable({"HF_TOKEN_PATH"}, home / "token");
+  const std::string offline = lower_case(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  Hub hub{.endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co"),
+          .token = first_word(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})),
+          .cache = folder_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
+          .assets = folder_variable({"HF_ASSETS_CACHE"}, home / "assets") / "gptq-dist",
+          .offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true"};
+  while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
+  std::error_code unreadable;
+  if (hub.token.empty() && fs::is_regular_file(token_file, unreadable)) hub.token = first_word(read_file(token_file));
+  return hub;
+}
+
+http::Request Hub::file_request(const std::string& repository, const std::string& revision, const std::string& file) const {
+  std::string url = fmt::format("{}/{}/resolve/{}", endpoint, repository, http::escape(revision));
+  for (const fs::path& part : fs::path(file)) url += '/' + http::escape(part);
+  return {url, token};
+}
+
+void check_hub_response(const http::Response& response, const std::string& subject) {
+  if (response.status < 400) return;
+  const std::string code = response.header("x-error-code");
+  if (code == "GatedRepo") throw InputError("{} is gated: accept its terms on the hub, and set HF_TOKEN", subject);
+  if (code == "RevisionNotFound") throw InputError("{}: the hub has no such revision", subject);
+  throw InputError("{}: not found here or on the hub (HTTP status {}). If it is private, set HF_TOKEN.", subject, response.status);
+}
+
+}  // namespace gptq

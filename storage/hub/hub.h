@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "storage/file.h"
+#include "storage/hub/http.h"
+
+namespace gptq {
+
+/// Where the Hugging Face hub and its cache are, from the same variables that its own client reads.
+struct Hub {
+  std::string endpoint;
+  std::string token;
+  fs::path cache;   ///< Shared with that client, in its layout.
+  fs::path assets;  ///< For what is ours alone.
+  bool offline = false;
+
+  static Hub from_environment();
+
+  /// `repository` is "owner/name" or "datasets/owner/name".
+  [[nodiscard]] http::Request file_request(const std::string& repository, const std::string& revision,
+                                           const std::string& file) const;
+};
+
+/// Throws an InputError that says what the hub refused and what to do about it, unless the status is below 400.
+void check_hub_response(const http::Response& response, const std::string& subject);
+
+}  // namespace gptq

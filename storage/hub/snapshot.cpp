@@ -1,0 +1,158 @@
+#include "storage/hub/snapshot.h"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <future>
+#include <mutex>
+#include <regex>
+#include <thread>
+
+#include "model/json.h"
+#include "storage/hub/download.h"
+#include "storage/hub/hub.h"
+
+namespace gptq {
+namespace {
+
+constexpr int kParallelDownloads = 4;
+
+bool is_commit(const std::string& text) {
+  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+class Snapshot final : public ModelFiles {
+ public:
+  Snapshot(std::string repository, const std::string& revision)
+      : repository_(std::move(repository)),
+        folder_(hub_.cache / ("models--" + std::regex_replace(repository_, std::regex("/"), "--"))) {
+    if (!stays_inside(revision)) throw InputError("'{}' is not a revision", revision);
+    if (hub_.offline) {
+      if (!use_cache(revision)) throw InputError("{} is not a folder and not in {}, and HF_HUB_OFFLINE is set", name(), hub_.cache);
+      return;
+    }
+    try {
+      ask_hub(revision);
+    } catch (const http::Unreachable& error) {
+      if (!use_cache(revision)) throw InputError("{} is not a folder and not in {}, and we {}", name(), hub_.cache, error.what());
+      spdlog::warn("Using the cached copy of {}, as we {}", name(), error.what());
+    }
+  }
+
+  ~Snapshot() override { cancelled_ = true; }
+
+  [[nodiscard]] std::string name() const override { return repository_; }
+  [[nodiscard]] const std::vector<std::string>& list() const override { return files_; }
+
+  void prefetch(const std::vector<std::string>& files) override {
+    const auto next = std::make_shared<std::atomic<std::size_t>>(0);
+    for (int i = 0; i < kParallelDownloads; ++i) {
+      downloaders_.emplace_back([this, files, next] {
+        for (std::size_t file = (*next)++; file < files.size() && !cancelled_; file = (*next)++) download_of(files[file]).wait();
+      });
+    }
+  }
+
+  std::unique_ptr<Bytes> peek(const std::string& file) override {
+    require(file);
+    return fs::exists(link_of(file)) ? ModelFiles::peek(file) : look_up(file).open();
+  }
+
+  std::optional<std::string> content_id(const std::string& file) override {
+    return fmt::format("{}/{}", commit_, file);
+  }
+
+ private:
+  [[nodiscard]] fs::path link_of(const std::string& file) const { return folder_ / "snapshots" / commit_ / file; }
+
+  bool use_cache(const std::string& revision) {
+    const fs::path reference = folder_ / "refs" / revision;
+    commit_ = fs::exists(reference) ? read_file(reference) : revision;
+    if (!is_commit(commit_) || !fs::is_directory(link_of(""))) return false;
+    files_ = list_files(link_of(""));
+    return true;
+  }
+
+  void ask_hub(const std::string& revision) {
+    const std::string url = fmt::format("{}/api/models/{}/revision/{}", hub_.endpoint, repository_, http::escape(revision));
+    std::string body;
+    const auto append = [&](std::span<const std::byte> bytes) {
+      body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      if (std::ssize(body) > 64 * kMiB) throw Error("{}: the answer is larger than 64 MiB", url);
+    };
+    check_hub_response(http::get({url, hub_.token}, {0, http::kToTheEnd}, append), name());
+    try {
+      const Json answer = parse_json(body, url);
+      commit_ = answer.at("sha");
+      for (const Json& sibling : answer.at("siblings")) files_.push_back(sibling.at("rfilename"));
+    } catch (const Json::exception&) {
+      throw Error("{}: the answer is not a model's list of files", url);
+    }
+    if (!is_commit(commit_) || !std::ranges::all_of(files_, stays_inside)) {
+      throw InputError("{}: the hub names a commit or a file that would lead out of the cache", name());
+    }
+    std::ranges::sort(files_);
+
+    const fs::path reference = folder_ / "refs" / revision;
+    if (revision == commit_ || (fs::exists(reference) && read_file(reference) == commit_)) return;
+    fs::create_directories(reference.parent_path());
+    const fs::path draft = folder_ / fmt::format("reference.{}.incomplete", getpid());
+    write_file(draft, commit_);
+    publish(draft, reference);
+  }
+
+  RemoteFile look_up(const std::string& file) {
+    http::Request request = hub_.file_request(repository_, commit_, file);
+    request.cancelled = &cancelled_;
+    return RemoteFile::look_up(request, fmt::format("{}/{}", repository_, file));
+  }
+
+  void download(const std::string& file) {
+    const fs::path link = link_of(file);
+    if (fs::exists(link)) return;
+    const RemoteFile remote = look_up(file);
+    const fs::path blob = folder_ / "blobs" / remote.etag;
+    if (!fs::exists(blob)) remote.download(blob);
+    fs::create_directories(link.parent_path());
+    std::error_code error;
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
+    if (!fs::exists(link)) throw Error("cannot make the link {}: {}", link, error.message());
+  }
+
+  /// Runs once, on the first thread that waits for it.
+  std::shared_future<void> download_of(const std::string& file) {
+    const std::scoped_lock lock(mutex_);
+    auto& future = downloads_[file];
+    if (!future.valid()) future = std::async(std::launch::deferred, [this, file] { download(file); });
+    return future;
+  }
+
+  fs::path fetch(const std::string& file) override {
+    download_of(file).get();
+    return link_of(file);
+  }
+
+  void cancel() override { cancelled_ = true; }
+
+  Hub hub_ = Hub::from_environment();
+  std::string repository_;
+  fs::path folder_;
+  std::string commit_;
+  std::vector<std::string> files_;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_future<void>> downloads_;
+  std::atomic<bool> cancelled_ = false;
+  std::vector<std::jthread> downloaders_;  // last, so that they are joined first
+};
+
+}  // namespace
+
+bool is_repository_id(const std::string& text) {
+  return text.size() < 200 && std::regex_match(text, std::regex(R"((\w[\w.-]*/)?\w[\w.-]*)"));
+}
+
+std::unique_ptr<ModelFiles> open_snapshot(const std::string& repository, const std::string& revision) {
+  return std::make_unique<Snapshot>(repository, revision);
+}
+
+}  // namespace gptq

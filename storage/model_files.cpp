@@ -1,0 +1,84 @@
+#include "storage/model_files.h"
+
+#include <map>
+
+#include "kernels/error.h"
+#include "storage/hub/snapshot.h"
+
+namespace gptq {
+namespace {
+
+class Folder final : public ModelFiles {
+ public:
+  explicit Folder(const fs::path& folder) : folder_(folder), files_(list_files(folder)) {}
+
+  [[nodiscard]] std::string name() const override { return folder_; }
+  [[nodiscard]] const std::vector<std::string>& list() const override { return files_; }
+
+ private:
+  fs::path fetch(const std::string& file) override { return folder_ / file; }
+
+  fs::path folder_;
+  std::vector<std::string> files_;
+};
+
+std::string full_name(const std::string& model) {
+  static const std::map<std::string, std::string> short_names{
+      {"falcon-180b", "tiiuae/falcon-180B"},
+      {"falcon-40b", "tiiuae/falcon-40b"},
+      {"falcon-40b-instruct", "tiiuae/falcon-40b-instruct"},
+      {"falcon-7b", "tiiuae/falcon-7b"},
+      {"falcon-7b-instruct", "tiiuae/falcon-7b-instruct"},
+      {"smollm2-135m-instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+      {"smollm2-360m-instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"},
+  };
+  const auto found = short_names.find(lower_case(model));
+  return found == short_names.end() ? model : found->second;
+}
+
+}  // namespace
+
+void ModelFiles::require(const std::string& file) const {
+  if (!has(file)) throw InputError("{} has no {}", name(), file);
+}
+
+fs::path ModelFiles::path(const std::string& file) {
+  require(file);
+  return fetch(file);
+}
+
+std::unique_ptr<Bytes> ModelFiles::peek(const std::string& file) {
+  return std::make_unique<File>(File::open(path(file)));
+}
+
+std::unique_ptr<ModelFiles> open_model(const std::string& model, const std::string& revision) {
+  if (fs::is_directory(model)) return std::make_unique<Folder>(model);
+  if (fs::exists(model)) throw InputError("{} is a file. Name the model's folder, the one with config.json.", model);
+  if (!is_repository_id(full_name(model))) throw InputError("{}: no such folder", model);
+  return open_snapshot(full_name(model), revision);
+}
+
+std::vector<std::string> list_files(const fs::path& folder) {
+  constexpr int kDeepest = 2;  // a folder given by mistake, such as a home, must not take minutes
+  std::vector<std::string> files;
+  std::error_code error;
+  auto entry = fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied, error);
+  if (error) throw InputError("cannot read {}: {}", folder, error.message());
+  for (; entry != fs::recursive_directory_iterator(); ++entry) {
+    if (!entry->is_directory(error)) {
+      files.push_back(entry->path().lexically_relative(folder));
+    } else if (entry.depth() + 1 >= kDeepest || entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+bool stays_inside(const std::string& relative) {
+  const fs::path path(relative);
+  return path.is_relative() && path.has_filename() && relative.find('\0') == std::string::npos &&
+         std::ranges::none_of(path, [](const fs::path& part) { return part == ".." || part == "."; });
+}
+
+}  // namespace gptq

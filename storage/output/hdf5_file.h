@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+
+#include "kernels/error.h"
+#include "kernels/matrix.h"
+#include "storage/file.h"
+
+namespace gptq {
+
+/// A file that HDF5 cannot read, or whose checksums do not match.
+class DamagedFile : public Error {
+ public:
+  using Error::Error;
+};
+
+/// An HDF5 file of matrices and text attributes, all under checksums. Only one is open at a time, on any thread,
+/// because the library is not always built to be thread-safe.
+class Hdf5File {
+ public:
+  static Hdf5File open(const fs::path& path);
+
+  /// Has `fill` write a draft, and gives it its name only when it is whole and on the disk.
+  static void write_once(const fs::path& path, const std::function<void(Hdf5File&)>& fill);
+
+  Hdf5File(const Hdf5File&) = delete;
+  Hdf5File& operator=(const Hdf5File&) = delete;
+  ~Hdf5File();
+
+  void write_text(const std::string& name, const std::string& text);
+  [[nodiscard]] std::string read_text(const std::string& name) const;
+
+  /// i32 or f16.
+  void write_matrix(const std::string& name, HostView matrix);
+  /// The stored shape must be the target's.
+  void read_matrix(const std::string& name, HostView target) const;
+  [[nodiscard]] Index columns_of(const std::string& name) const;
+
+ private:
+  class Handle;
+  Hdf5File(const fs::path& path, bool writing);
+
+  /// Passes on what HDF5 returned, or throws if that is an error.
+  template <class Result>
+  Result check(Result result) const;
+  [[nodiscard]] Handle own(std::int64_t id) const;
+  [[nodiscard]] Handle element_type(DType type) const;
+  [[nodiscard]] Handle memory_space(HostView matrix) const;
+  [[nodiscard]] std::array<Index, 2> shape_of(const Handle& dataset) const;
+
+  std::unique_lock<std::mutex> lock_;
+  fs::path path_;
+  bool writing_;
+  std::int64_t file_ = -1;
+};
+
+}  // namespace gptq

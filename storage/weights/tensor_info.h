@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/dtype.h"
+
+namespace gptq {
+
+using Shape = std::vector<Index>;
+
+/// A tensor in a file, row-major and little-endian.
+struct TensorInfo {
+  std::string dtype;  ///< As safetensors spells it, such as "BF16".
+  Shape shape;
+  Index bytes = 0;
+  std::string file;
+  Index offset = 0;
+
+  /// A tensor that is yet to be given a place.
+  static TensorInfo of(DType type, const Shape& shape);
+
+  /// Empty for a type that we only ever copy.
+  [[nodiscard]] std::optional<DType> type() const;
+};
+
+constexpr bool is_float(std::optional<DType> type) {
+  return type == DType::f32 || type == DType::f16 || type == DType::bf16;
+}
+
+using TensorTable = std::map<std::string, TensorInfo>;
+
+/// Empty for an unknown type, a negative length, or a size past 2^56 bytes.
+std::optional<Index> tensor_bytes(const std::string& dtype, const Shape& shape);
+
+}  // namespace gptq

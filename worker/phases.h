@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <functional>
+#include <string_view>
+
+#include "kernels/backend.h"
+
+namespace gptq {
+
+enum Phase : std::uint8_t { kLoad, kHessian, kReduce, kFactor, kSolve, kForward, kSpill, kPhases };
+
+inline constexpr std::array<std::string_view, kPhases> kPhaseNames{"load",  "hessian", "reduce", "factor",
+                                                                   "solve", "forward", "spill"};
+
+inline double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+/// Splits a rising quantity among the phases of a job: seconds in a real run, arithmetic in a rehearsal.
+class PhaseMeter {
+ public:
+  explicit PhaseMeter(std::function<double()> reading) : reading_(std::move(reading)), last_(reading_()) {}
+
+  static PhaseMeter of_time(Backend& backend) {
+    return PhaseMeter([&backend] {
+      backend.synchronize();
+      return seconds_now();
+    });
+  }
+
+  /// Everything since the last call belongs to `phase`.
+  void charge(Phase phase) {
+    const double now = reading_();
+    totals_[phase] += now - last_;
+    last_ = now;
+  }
+
+  [[nodiscard]] const std::array<double, kPhases>& totals() const { return totals_; }
+
+ private:
+  std::function<double()> reading_;
+  double last_;
+  std::array<double, kPhases> totals_{};
+};
+
+}  // namespace gptq

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "model/forward.h"
+#include "model/tokens.h"
+#include "worker/rank.h"
+
+namespace gptq {
+
+/// Where the root's weights come from: every layer's stages in order, then the head.
+/// This base class has nothing to give, which is right for the other ranks and for a rehearsal.
+class WeightFeed {
+ public:
+  virtual ~WeightFeed() = default;
+
+  /// One row for each of the sorted `tokens`.
+  virtual void read_embedding(std::span<const Token> /*tokens*/, HostView /*target*/) {}
+  /// Waits for the next stage. It stays in memory until `release`.
+  virtual HostStage next() { return {}; }
+  virtual void release() {}
+};
+
+/// Collective: the embedding's rows for the sorted `tokens`, on every rank's device.
+DeviceMatrix receive_embedding(Worker worker, WeightFeed& feed, const Architecture& model, DType type,
+                               std::span<const Token> tokens);
+
+/// The feed's next stage on its way to every rank's device. All of its calls are collective. The vectors arrive at
+/// once, and the matrix travels beside whatever is queued until it is asked for.
+class IncomingStage {
+ public:
+  IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form);
+
+  [[nodiscard]] const DeviceMatrix& vectors() const { return vectors_; }
+
+  /// The matrix as it was stored, as in StageTensors. This or `unpack` is called once.
+  DeviceMatrix take_matrix();
+  StageWeights unpack(DType compute);
+
+ private:
+  Worker worker_;
+  WeightFeed& feed_;
+  const Stage& stage_;
+  WeightForm form_;
+  DeviceMatrix vectors_;
+  DeviceMatrix matrix_;
+  std::unique_ptr<Transfer> upload_;
+};
+
+}  // namespace gptq

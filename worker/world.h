@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace gptq {
+
+/// The processes of one job, and their collectives on host memory. Under a launcher this is MPI. Without one it is
+/// this process alone, and MPI is never started. One thread calls the collectives, in the same order on all ranks.
+class World {
+ public:
+  World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  ~World();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] bool is_root() const { return rank_ == 0; }
+  /// The same number on all ranks that share memory.
+  [[nodiscard]] int host() const { return host_; }
+
+  /// From the root. The others sleep rather than spin while they wait, since the root may be downloading.
+  [[nodiscard]] std::string broadcast(std::string text) const;
+  /// Every rank's text, by rank.
+  [[nodiscard]] std::vector<std::string> all_gather(const std::string& text) const;
+
+  void barrier() const { static_cast<void>(all_gather({})); }
+
+  // Bulk data, of any size.
+  void broadcast(std::span<std::byte> bytes, int root) const;
+  void sum(std::span<float> values) const;
+
+  /// Ends the whole job with this exit code. However many ranks fail, one message is logged.
+  [[noreturn]] void fail(int code, const std::string& message) const;
+
+ private:
+  class FailureChannel;
+
+  int rank_ = 0;
+  int size_ = 1;
+  int host_ = 0;
+  std::unique_ptr<FailureChannel> failures_;  // only under a launcher
+};
+
+}  // namespace gptq
