@@ -13,11 +13,6 @@ constexpr int kAssumedCapability = 90;
 constexpr Index kAssumedGpuMemory = 78 * kGiB;
 constexpr MachineRates kAssumedRates{.compute = 500e12, .f32 = 35e12};
 
-DType declared_type(const Config& config) {
-  const std::string name = config.text("dtype", config.text("torch_dtype", "float32"));
-  return name == name_of(DType::bf16) ? DType::bf16 : name == name_of(DType::f16) ? DType::f16 : DType::f32;
-}
-
 std::string where_activations_wait(const Plan& plan, Index chunks) {
   const Index on_device = std::min(plan.placement.device_chunks, chunks);
   const auto percent = [&](Index count) { return 100 * count / std::max<Index>(chunks, 1); };
@@ -66,7 +61,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   if (options.json) {
     OrderedJson by_phase;
     for (const Phase phase : {kHessian, kFactor, kSolve, kForward}) by_phase[kPhaseNames[phase]] = flops[phase];
-    fmt::print("{}\n", OrderedJson{{"device", device}, {"group_size", job.grid.group_size}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)},
+    fmt::print("{}\n", OrderedJson{{"device", device}, {"compute_type", name_of(compute)}, {"group_size", job.grid.group_size}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)},
                                    {"gpu_bytes", plan.gpu_bytes}, {"host_bytes", plan.host_bytes}, {"scratch_bytes", plan.scratch_bytes},
                                    {"output_bytes", disk}, {"tensor_parallel_sizes", splits}, {"seconds", seconds}, {"flops", by_phase},
                                    {"flops_per_second", {{"compute", rates.compute}, {"float32", rates.f32}}}}.dump());

@@ -9,11 +9,20 @@
 namespace gptq {
 namespace {
 
-double knob(const char* name, double otherwise) { const char* v = getenv(name); return v ? atof(v) : otherwise; }
+// These choices were measured: see docs/calibration.md.
+constexpr Index kTextLength = 64;
+constexpr float kTemperature = 1.1F;  // real text surprises a model more than its own does
+
+/// Left alone, a model writes tidy lessons. These steer it to the news, shops, forums and diaries of the web.
+constexpr std::array kOpenings{
+    "Welcome to", "Posted by", "We offer", "Last week I", "Police said", "Join us on", "Thanks for", "Hi guys, my", "Shop our", "The city council",
+    "Call today for", "So yesterday", "Located in", "In the second half,", "Free shipping on", "Shares of", "This recipe", "She was born in",
+    "Tickets for", "Has anyone tried", "Our team of", "The album", "Sorry,", "On Tuesday, the", "Download the", "I love this", "Book your",
+    "The court", "Features:", "Congratulations to", "Wow,", "By using this"};
 
 /// Many short texts cover more subjects than a few long ones, and their cache is smaller. They are joined into samples.
 WindowShape shape_of_texts(WindowShape samples) {
-  const Index length = std::min<Index>(samples.length, knob("LEN", 128));
+  const Index length = std::min(samples.length, kTextLength);
   return {ceil_div(samples.count * samples.length, length), length};
 }
 
@@ -42,9 +51,13 @@ Samples make_prompts(ModelFiles& files, const Architecture& model, WindowShape t
   for (Index text = 0; text < texts.count; ++text) {
     Tokens& prompt = prompts.emplace_back();
     if (const auto bos = tokenizer.bos()) prompt.push_back(*bos);
-    if (!chat.empty() && text % (Index)knob("CHAT", 4) == 3) prompt.insert(prompt.end(), chat.begin(), chat.end());
-    else if (knob("SEP", 0)) prompt.push_back(0);
-    for (int i = 0; i < knob("RAND", 1); ++i) prompt.push_back(static_cast<Token>(random() % (Index)(model.vocabulary * knob("VOC", 1))));
+    // Of eight texts, two start from a random token, which reaches other languages and code. One of those is a chat.
+    if (text % 4 < 3) {
+      std::ranges::copy(tokenizer.encode(kOpenings[random() % kOpenings.size()]), std::back_inserter(prompt));
+    } else {
+      if (text % 8 == 3) std::ranges::copy(chat, std::back_inserter(prompt));
+      prompt.push_back(static_cast<Token>(random() % model.vocabulary));
+    }
     prompt.resize(std::min(std::ssize(prompt), texts.length));
   }
   check_samples(prompts, files.name(), model.vocabulary);
@@ -70,7 +83,7 @@ Plan plan_own_samples(const Resources& resources, const Architecture& model, DTy
 Samples write_own_samples(const Session& session, const Architecture& model, DType stored, const Calibration& calibration,
                           const ModelWeights* weights) {
   const WindowShape texts = shape_of_texts(calibration.shape);
-  WritingJob job{model, stored, {}, texts.length, calibration.seed};
+  WritingJob job{model, stored, {}, texts.length, calibration.seed, kTemperature};
   job.prompts = session.from_root([&] { return make_prompts(weights->store().files(), job.model, texts, job.seed); });
   session.commit_to(plan_own_samples(session.resources, job.model, stored, calibration.shape));
 

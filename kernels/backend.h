@@ -104,9 +104,9 @@ class Backend {
   virtual void merge_heads(const Heads& heads, DeviceView y) = 0;
   /// Each row of y becomes softmax(scale * (x + bias)) over its visible keys and zero beyond. x: f32, y: float.
   virtual void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y) = 0;
-  /// For each row of f32 logits, the first token at which the running sum of softmax(logits) passes that row's
+  /// For each row of f32 logits, the first token at which the running sum of softmax(scale * logits) passes that row's
   /// number in [0, 1). uniforms: f32 [1, rows], tokens: i32 [1, rows].
-  virtual void sample(DeviceView logits, DeviceView uniforms, DeviceView tokens) = 0;
+  virtual void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) = 0;
   /// For each row of f32 logits, the loss of its target, the reference's loss and KL(reference ‖ logits), in nats.
   /// targets: i32 [1, rows], scores: f32 [rows, kScoreColumns].
   virtual void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) = 0;

@@ -52,7 +52,7 @@ class RehearsalBackend final : public Backend {
   void split_heads(DeviceView, DeviceView, const Heads&) override {}
   void merge_heads(const Heads&, DeviceView) override {}
   void softmax(DeviceView, float, const CausalMask&, DeviceView) override {}
-  void sample(DeviceView, DeviceView, DeviceView) override {}
+  void sample(DeviceView, float, DeviceView, DeviceView) override {}
   void score(DeviceView, DeviceView, DeviceView, DeviceView) override {}
   void gather_block(const Reordering&, Index, Index, DeviceView) override {}
   void factor_panel(DeviceView, DeviceView) override {}

@@ -3,14 +3,14 @@
 namespace gptq {
 
 Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest)
-    : backend_(backend), model_(model), compute_(compute), attention_(backend, model.attention, longest) {}
+    : backend_(backend), norm_(model.norm), activation_(model.mlp.activation), compute_(compute), attention_(backend, model.attention, longest) {}
 
 DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceMatrix& normed) const {
   if (stage.norm.empty()) return source;
   const DeviceStage tensors{.vectors = weights.vectors};
-  const DeviceView bias = model_.norm.kind == NormKind::layer ? tensors.norm_bias(stage) : DeviceView{};
+  const DeviceView bias = norm_.kind == NormKind::layer ? tensors.norm_bias(stage) : DeviceView{};
   normed = backend_.allocate(compute_, source.rows, source.cols);
-  backend_.normalize({model_.norm.kind, model_.norm.epsilon, tensors.norm_weight(stage), bias}, source, normed);
+  backend_.normalize({norm_.kind, norm_.epsilon, tensors.norm_weight(stage), bias}, source, normed);
   return normed;
 }
 
@@ -29,7 +29,7 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
   if (stage.has_bias()) backend_.add_bias(DeviceStage{.vectors = weights.vectors}.bias(stage), product);
 
   if (stage.then == Then::attend) attend(product, runs, target, cache);
-  if (stage.then == Then::activate) backend_.activate(model_.mlp.activation, product, target);
+  if (stage.then == Then::activate) backend_.activate(activation_, product, target);
 }
 
 void Forward::attend(DeviceView qkv, std::span<const Run> runs, DeviceView target, KvCache* cache) const {

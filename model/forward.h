@@ -36,7 +36,8 @@ class Forward {
   void attend(DeviceView qkv, std::span<const Run> runs, DeviceView target, KvCache* cache) const;
 
   Backend& backend_;
-  const Architecture& model_;
+  Architecture::Norm norm_;
+  Activation activation_;
   DType compute_;
   Attention attention_;
 };

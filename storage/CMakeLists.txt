@@ -9,8 +9,8 @@ add_library(gptq_storage STATIC
   corpus/c4.cpp corpus/corpus.cpp corpus/lines.cpp corpus/windows.cpp
   hub/download.cpp hub/http.cpp hub/hub.cpp hub/snapshot.cpp
   output/checkpoint.cpp output/hdf5_file.cpp output/model_writer.cpp
-  weights/gptq_format.cpp weights/model_weights.cpp weights/safetensors.cpp weights/tensor_info.cpp
-  weights/tensor_store.cpp)
+  weights/gptq_format.cpp weights/model_weights.cpp weights/pickle.cpp weights/pytorch.cpp weights/safetensors.cpp
+  weights/tensor_info.cpp weights/tensor_store.cpp weights/zip.cpp)
 target_link_libraries(gptq_storage
   PUBLIC gptq_model spdlog::spdlog Threads::Threads
   PRIVATE CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::XXHASH)

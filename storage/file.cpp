@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cerrno>
 #include <system_error>
 
@@ -103,6 +104,13 @@ bool File::try_lock() const {
   whole.l_type = F_WRLCK;
   // Any other error means a file system without locks, which must not stop the job.
   return fcntl(descriptor_, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
+Index little_endian(std::string_view bytes) {
+  static_assert(std::endian::native == std::endian::little, "tensors too are read and written as they lie in memory");
+  Index value = 0;
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
 }
 
 std::string read_file(const fs::path& path) {

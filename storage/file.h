@@ -64,6 +64,9 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
+/// The number that up to eight bytes spell, lowest first.
+Index little_endian(std::string_view bytes);
+
 /// A whole file of up to 256 MiB.
 std::string read_file(const fs::path& path);
 

@@ -65,8 +65,7 @@ void add_chunk(Backend& backend, const Chunk& chunk, std::deque<Logits>& models,
 
 std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scored, const Samples& samples, const Placement& placement,
                                          WeightFeed& feed, const std::function<void()>& after_layer) {
-  auto states = std::make_unique<HiddenStates>(worker, scored.model, DType::f32, samples, placement);
-  states->embed(feed, scored.form.type);
+  auto states = std::make_unique<HiddenStates>(worker, scored.model, scored.form.type, DType::f32, samples, placement, feed);
   for (Index layer = 0; layer < scored.model.layers; ++layer) {
     for (const Stage& stage : scored.model.stages()) states->run(stage, IncomingStage(worker, feed, stage, scored.form).unpack(DType::f32));
     after_layer();

@@ -34,7 +34,7 @@ class Decoder {
   }
 
   /// Replaces each text's last token by one drawn to follow it.
-  void step(Tokens& tokens, const std::vector<float>& uniforms) {
+  void step(Tokens& tokens, float temperature, const std::vector<float>& uniforms) {
     const Run run{std::ssize(tokens), 1};
     const DeviceMatrix ids = backend_.copy_of(view_of(tokens));
     std::array<DeviceMatrix, kBuffers> buffers{backend_.allocate(DType::f32, run.sequences, model_.hidden)};
@@ -49,7 +49,7 @@ class Decoder {
     }
     const DeviceMatrix logits = backend_.allocate(DType::f32, run.sequences, model_.vocabulary);
     forward_.run(head_, *weights, {}, buffers[kResidual], logits);
-    backend_.sample(logits, backend_.copy_of(view_of(uniforms)), ids);
+    backend_.sample(logits, 1 / temperature, backend_.copy_of(view_of(uniforms)), ids);
     backend_.download(ids, view_of(tokens));
   }
 
@@ -79,7 +79,7 @@ Samples write_batch(Decoder& decoder, const WritingJob& job, Range batch, const 
       tokens[i] = texts[i][position];
       uniforms[i] = static_cast<float>(randoms[i]() >> 8U) * 0x1p-24F;  // the standard's distributions are not portable
     }
-    decoder.step(tokens, uniforms);
+    decoder.step(tokens, job.temperature, uniforms);
     for (std::size_t i = 0; i < texts.size(); ++i) {
       if (std::ssize(texts[i]) == position + 1) texts[i].push_back(tokens[i]);
     }

@@ -13,6 +13,7 @@ struct WritingJob {
   Samples prompts;
   Index length = 0;  ///< Of every text, its prompt included.
   std::uint64_t seed = 0;
+  float temperature = 1;
 };
 
 /// Collective: the texts of this rank's consecutive share of the prompts. The whole model is held on the device.

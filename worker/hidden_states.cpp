@@ -44,11 +44,8 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model) {
   return widths;
 }
 
-HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
-                           const Placement& placement)
+HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute, const Samples& samples, const Placement& placement, WeightFeed& feed)
     : worker_(worker),
-      model_(model),
-      samples_(samples),
       chunks_(make_chunks(samples, worker.ranks, worker.backend.traits().chunk_tokens)),
       forward_(worker.backend, model, compute, longest_of(samples)) {
   const auto widths = buffer_widths(model);
@@ -56,16 +53,17 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
     if (widths[buffer] == 0) continue;
     buffers_[buffer].emplace(worker.backend, buffer == kResidual ? DType::f32 : compute, rows_of(chunks_), widths[buffer], placement);
   }
+  embed(model, stored, samples, feed);
 }
 
 // Only the rows in use are read and sent: a whole embedding can be larger than a layer.
-void HiddenStates::embed(WeightFeed& feed, DType stored) {
+void HiddenStates::embed(const Architecture& model, DType stored, const Samples& samples, WeightFeed& feed) {
   std::set<Token> distinct;
-  for (const Tokens& sample : samples_) distinct.insert(sample.begin(), sample.end());
+  for (const Tokens& sample : samples) distinct.insert(sample.begin(), sample.end());
   const Tokens used(distinct.begin(), distinct.end());
-  const DeviceMatrix table = receive_embedding(worker_, feed, model_, stored, used);
+  const DeviceMatrix table = receive_embedding(worker_, feed, model, stored, used);
 
-  ChunkPass residual = pass(kResidual, model_.hidden, Access::write);
+  ChunkPass residual = pass(kResidual, model.hidden, Access::write);
   for (const Chunk& chunk : chunks_) {
     Tokens rows;
     for (const Token token : chunk.tokens) rows.push_back(static_cast<Token>(std::ranges::lower_bound(used, token) - used.begin()));

@@ -20,14 +20,12 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model);
 /// A rank's samples on their way through a model: the residual stream, and the inputs that later stages wait for.
 class HiddenStates {
  public:
-  HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples, const Placement& placement);
+  /// Collective: starts the residual stream from the feed's embedding, whose type is `stored`.
+  HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute, const Samples& samples, const Placement& placement, WeightFeed& feed);
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] const Forward& forward() const { return forward_; }
   ChunkPass pass(Buffer buffer, Index width, Access access) { return {buffers_[buffer].value(), width, access}; }
-
-  /// Collective: starts the residual stream.
-  void embed(WeightFeed& feed, DType stored);
 
   /// XᵀX over this rank's inputs to the stage, on and above the diagonal.
   DeviceMatrix hessian(const Stage& stage, const DeviceMatrix& vectors);
@@ -38,9 +36,9 @@ class HiddenStates {
   void drop_branches();
 
  private:
+  void embed(const Architecture& model, DType stored, const Samples& samples, WeightFeed& feed);
+
   Worker worker_;
-  const Architecture& model_;
-  const Samples& samples_;
   std::vector<Chunk> chunks_;
   Forward forward_;
   std::array<std::optional<ChunkStore>, kBuffers> buffers_;

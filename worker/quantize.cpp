@@ -47,10 +47,9 @@ class LayerLoop {
         meter_(meter),
         stages_(job.model.stages()),
         compute_(worker.backend.traits().compute_type(job.stored)),
-        states_(worker, job.model, compute_, job.samples, placement) {}
+        states_(worker, job.model, job.stored, compute_, job.samples, placement, feed) {}
 
   void run() {
-    states_.embed(feed_, job_.stored);
     for (Index layer = 0; layer < job_.model.layers; ++layer) {
       for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
         layer < job_.finished_layers ? replay(stages_[stage]) : quantize(layer, stage);

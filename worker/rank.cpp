@@ -79,7 +79,9 @@ Rank open_rank(const World& world, std::optional<DeviceKind> wanted) {
   const std::vector<std::string> gpus = wanted == DeviceKind::cpu ? std::vector<std::string>() : visible_gpus();
   if (wanted == DeviceKind::cuda && gpus.empty()) throw InputError("--device cuda was given, but there is no GPU");
   const int number = gpus.empty() ? 0 : neighbours.local_rank % static_cast<int>(gpus.size());
-  const std::string card = gpus.empty() ? "" : fmt::format("{} {}", world.host(), gpus[number]);
+  // Like NCCL, we take ranks with different values of NCCL_HOSTID to be on different hosts.
+  const char* host_name = std::getenv("NCCL_HOSTID");
+  const std::string card = gpus.empty() ? "" : fmt::format("{} {} {}", world.host(), host_name == nullptr ? "" : host_name, gpus[number]);
   std::vector<std::string> cards = world.all_gather(card);
   if (std::ranges::any_of(cards, [&](const std::string& other) { return other.empty() != card.empty(); })) {
     throw InputError("some ranks have a GPU and others have none. Start ranks only where there are GPUs, or pass --device cpu.");

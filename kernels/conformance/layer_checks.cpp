@@ -156,7 +156,7 @@ void check_sample(Backend& backend) {
   Fixture fixture(backend);
   for (const int vocabulary : {3, 1003}) {
     const Dense logits = fixture.normal(12, vocabulary);
-    const Dense logs = log_softmax(logits);
+    const Dense logs = log_softmax({12, vocabulary, [&](Index i, Index j) { return logits(i, j) / 2; }});
     Dense wanted = fixture.integers(1, 12, 0, vocabulary - 1);
     wanted(0, 0) = 0;
     wanted(0, 1) = vocabulary - 1;
@@ -165,7 +165,7 @@ void check_sample(Backend& backend) {
       return sum_over(token, [&](Index j) { return std::exp(logs(i, j)); }) + std::exp(logs(i, token)) / 2;
     });
     const DeviceView tokens = fixture.blank(1, 12, DType::i32);
-    backend.sample(fixture.put(logits), fixture.put(uniforms), tokens);
+    backend.sample(fixture.put(logits), 0.5F, fixture.put(uniforms), tokens);
     fixture.expect(tokens, wanted, 0, "sampled token");
   }
 }

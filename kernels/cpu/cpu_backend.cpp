@@ -107,8 +107,8 @@ class CpuBackend final : public Backend {
     parallel_rows(x.rows, x.cols, [&](Index row) { rows_.softmax(x, scale, mask, y, row); });
   }
 
-  void sample(DeviceView logits, DeviceView uniforms, DeviceView tokens) override {
-    parallel_rows(logits.rows, logits.cols, [&](Index row) { rows_.sample(logits, uniforms, tokens, row); });
+  void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) override {
+    parallel_rows(logits.rows, logits.cols, [&](Index row) { rows_.sample(logits, scale, uniforms, tokens, row); });
   }
 
   void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) override {

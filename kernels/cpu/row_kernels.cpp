@@ -146,9 +146,9 @@ void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y, In
   write_row(values, y, row);
 }
 
-void sample(DeviceView logits, DeviceView uniforms, DeviceView tokens, Index row) {
+void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens, Index row) {
   float* weights = read_row<0>(logits, row, -INFINITY);
-  float left = *uniforms.at<float>(0, row) * exponentiate(weights, logits.cols, 1).sum;
+  float left = *uniforms.at<float>(0, row) * exponentiate(weights, logits.cols, scale).sum;
   Index token = 0;
   for (; token + kLanes < logits.cols; token += kLanes) {
     const float passed = sum_of(load(weights + token));

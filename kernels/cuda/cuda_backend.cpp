@@ -124,8 +124,8 @@ class CudaBackend final : public Backend {
   void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y) override {
     cuda::softmax(work(), x, scale, mask, y);
   }
-  void sample(DeviceView logits, DeviceView uniforms, DeviceView tokens) override {
-    cuda::sample(work(), logits, uniforms, tokens);
+  void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) override {
+    cuda::sample(work(), logits, scale, uniforms, tokens);
   }
   void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) override {
     cuda::score(work(), logits, reference, targets, scores);

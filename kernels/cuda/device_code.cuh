@@ -16,7 +16,7 @@ namespace gptq::cuda {
 using Lanes = float;
 #define GPTQ_LANE_FUNCTION __device__ inline
 
-// NOLINTBEGIN(readability-identifier-naming): Highway's names, which the shared arithmetic uses
+// The capitalized names are Highway's, which the shared arithmetic uses.
 // clang-format off
 GPTQ_LANE_FUNCTION float splat(float value) { return value; }
 GPTQ_LANE_FUNCTION float Abs(float x) { return fabsf(x); }
@@ -28,7 +28,6 @@ GPTQ_LANE_FUNCTION float IfThenElse(bool condition, float yes, float no) { retur
 GPTQ_LANE_FUNCTION float exponential(float x) { return expf(x); }
 GPTQ_LANE_FUNCTION float nearest_half(float x) { return __half2float(__float2half_rn(x)); }
 // clang-format on
-// NOLINTEND(readability-identifier-naming)
 
 #include "kernels/lane_math.inl"
 

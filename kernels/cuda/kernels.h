@@ -18,7 +18,7 @@ void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y);
 
 void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y);
 void softmax(cudaStream_t stream, DeviceView x, float scale, const CausalMask& mask, DeviceView y);
-void sample(cudaStream_t stream, DeviceView logits, DeviceView uniforms, DeviceView tokens);
+void sample(cudaStream_t stream, DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens);
 void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores);
 
 void gather_block(cudaStream_t stream, const Reordering& matrix, Index row, Index col, DeviceView target);

@@ -73,13 +73,14 @@ __global__ void softmax_kernel(DeviceView x, float scale, CausalMask mask, Devic
 }
 
 /// Each thread sums a run of consecutive tokens; the first thread then walks the runs, and the run that it stops in.
-__global__ void sample_kernel(DeviceView logits, DeviceView uniforms, DeviceView tokens) {
+__global__ void sample_kernel(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) {
   __shared__ float run_sums[kBlock];
   const auto* values = logits.at<float>(blockIdx.x);
   const float largest = row_max<kBlock>(logits.cols, [&](Index i) { return values[i]; });
+  const auto weight = [&](Index i) { return expf((values[i] - largest) * scale); };
   const Index run = ceil_div(logits.cols, kBlock);
   float sum = 0;
-  for (Index i = threadIdx.x * run; i < (threadIdx.x + 1) * run && i < logits.cols; ++i) sum += expf(values[i] - largest);
+  for (Index i = threadIdx.x * run; i < (threadIdx.x + 1) * run && i < logits.cols; ++i) sum += weight(i);
   run_sums[threadIdx.x] = sum;
   __syncthreads();
   if (threadIdx.x != 0) return;
@@ -89,7 +90,7 @@ __global__ void sample_kernel(DeviceView logits, DeviceView uniforms, DeviceView
   float left = *uniforms.at<float>(0, blockIdx.x) * total;
   Index token = 0;
   for (; token + run < logits.cols && run_sums[token / run] <= left; token += run) left -= run_sums[token / run];
-  for (; token + 1 < logits.cols && expf(values[token] - largest) <= left; ++token) left -= expf(values[token] - largest);
+  for (; token + 1 < logits.cols && weight(token) <= left; ++token) left -= weight(token);
   *tokens.at<std::int32_t>(0, blockIdx.x) = static_cast<std::int32_t>(token);
 }
 
@@ -119,8 +120,8 @@ void softmax(cudaStream_t stream, DeviceView x, float scale, const CausalMask& m
   launch(stream, softmax_kernel, ceil_div(x.rows, kBlock / kWarp), kBlock, x, scale, mask, y);
 }
 
-void sample(cudaStream_t stream, DeviceView logits, DeviceView uniforms, DeviceView tokens) {
-  launch(stream, sample_kernel, logits.rows, kBlock, logits, uniforms, tokens);
+void sample(cudaStream_t stream, DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) {
+  launch(stream, sample_kernel, logits.rows, kBlock, logits, scale, uniforms, tokens);
 }
 
 void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) {

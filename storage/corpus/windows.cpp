@@ -5,9 +5,11 @@
 namespace gptq {
 namespace {
 
+constexpr std::size_t kCutReach = 64;
+
 /// Where to cut near `wanted`: before a space if one is close, and never inside a character.
 std::size_t cut_point(std::string_view text, std::size_t wanted) {
-  const std::size_t space = text.substr(wanted, 64).find_first_of(" \n");
+  const std::size_t space = text.substr(wanted, kCutReach).find_first_of(" \n");
   if (space != std::string_view::npos) return wanted + space;
   while (wanted < text.size() && (static_cast<unsigned char>(text[wanted]) & 0xC0U) == 0x80) ++wanted;
   return wanted;
@@ -21,8 +23,12 @@ std::vector<std::string> sample_passages(Corpus& corpus, std::size_t count, std:
   std::string pending;
   while (const auto text = corpus.next_text()) {
     pending += *text;
+    // Neither how the text was split into lines nor the blank ones at its end may move a cut.
+    const std::size_t last_filled = text->find_last_not_of(" \n");
+    if (last_filled == std::string::npos) continue;
+    const std::size_t blank_end = text->size() - last_filled - 1;
     std::string_view rest = pending;
-    while (rest.size() > bytes) {
+    while (rest.size() > bytes + kCutReach + blank_end) {
       const std::string_view passage = rest.substr(0, cut_point(rest, bytes));
       rest.remove_prefix(passage.size());
       const std::uint64_t place = random() % ++seen;
@@ -34,7 +40,6 @@ std::vector<std::string> sample_passages(Corpus& corpus, std::size_t count, std:
     }
     pending.erase(0, pending.size() - rest.size());
   }
-  // Whether a file ends in a newline must not matter.
   pending.erase(pending.find_last_not_of(" \n") + 1);
   kept.push_back(pending);
   return kept;

@@ -19,6 +19,11 @@ Config read_config(ModelFiles& files) {
   return {parse_json<OrderedJson>(text, source), source};
 }
 
+DType declared_type(const Config& config) {
+  const std::string name = config.text("dtype", config.text("torch_dtype", "float32"));
+  return name == name_of(DType::bf16) ? DType::bf16 : name == name_of(DType::f16) ? DType::f16 : DType::f32;
+}
+
 ModelWeights::ModelWeights(ModelFiles& files, Architecture model, std::optional<Grid> grid)
     : model_(std::move(model)), store_(files), grid_(grid) {
   if (grid_) check_grid(*grid_, model_);

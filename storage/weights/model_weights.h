@@ -11,6 +11,9 @@ namespace gptq {
 
 Config read_config(ModelFiles& files);
 
+/// The type that the config says the weights have, for when they are not at hand.
+DType declared_type(const Config& config);
+
 /// Pieces of reading that may run in any order, on any threads.
 using Reads = std::vector<std::function<void()>>;
 

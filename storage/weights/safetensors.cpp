@@ -1,14 +1,10 @@
 #include "storage/weights/safetensors.h"
 
-#include <bit>
-
 #include "kernels/error.h"
 #include "model/json.h"
 
 namespace gptq {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "tensors are read and written as they lie in memory");
 
 constexpr Index kLengthBytes = 8;
 constexpr Index kLargestHeader = 100'000'000;
@@ -57,10 +53,7 @@ File fresh_file(const fs::path& path) {
 }  // namespace
 
 TensorTable read_safetensors_header(const Bytes& file) {
-  Index length = 0;
-  const std::string start = file.read_string(0, kLengthBytes);
-  std::ranges::copy(start, reinterpret_cast<char*>(&length));
-  if (start == "version ") throw InputError("{} is a Git LFS pointer, not the weights. Run 'git lfs pull'.", file.name());
+  const Index length = little_endian(file.read_string(0, kLengthBytes));
   if (length < 2 || length > kLargestHeader) throw InputError("{} is not a safetensors file", file.name());
 
   const Json header = parse_json(file.read_string(kLengthBytes, length), file.name());

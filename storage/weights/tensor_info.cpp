@@ -40,4 +40,28 @@ std::optional<Index> tensor_bytes(const std::string& dtype, const Shape& shape) 
   return bytes;
 }
 
+std::optional<Index> stored_extent(const TensorInfo& tensor) {
+  if (tensor.bytes == 0) return 0;
+  Index extent = element_types().at(tensor.dtype).bytes;
+  for (std::size_t i = 0; i < tensor.shape.size(); ++i) {
+    const auto reach = tensor_bytes(tensor.dtype, {tensor.shape[i] - 1, tensor.strides[i]});
+    if (!reach) return std::nullopt;
+    extent += *reach;
+  }
+  return extent;
+}
+
+std::string in_row_major_order(const TensorInfo& tensor, std::string_view stored) {
+  const Index size = element_types().at(tensor.dtype).bytes;
+  std::string ordered;
+  ordered.reserve(tensor.bytes);
+  for (Index element = 0; element < tensor.bytes / size; ++element) {
+    Index place = 0;
+    Index rest = element;
+    for (std::size_t i = tensor.shape.size(); i-- > 0; rest /= tensor.shape[i]) place += rest % tensor.shape[i] * tensor.strides[i];
+    ordered += stored.substr(place * size, size);
+  }
+  return ordered;
+}
+
 }  // namespace gptq

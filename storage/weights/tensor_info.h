@@ -11,13 +11,15 @@ namespace gptq {
 
 using Shape = std::vector<Index>;
 
-/// A tensor in a file, row-major and little-endian.
+/// A tensor in a file.
 struct TensorInfo {
   std::string dtype;  ///< As safetensors spells it, such as "BF16".
   Shape shape;
   Index bytes = 0;
   std::string file;
   Index offset = 0;
+  Shape strides;  ///< In elements. Empty for a row-major tensor, as nearly all are.
+  std::optional<Index> zip_header;  ///< If set, `offset` counts from the data of the zip member that starts there.
 
   /// A tensor that is yet to be given a place.
   static TensorInfo of(DType type, const Shape& shape);
@@ -34,5 +36,11 @@ using TensorTable = std::map<std::string, TensorInfo>;
 
 /// Empty for an unknown type, a negative length, or a size past 2^56 bytes.
 std::optional<Index> tensor_bytes(const std::string& dtype, const Shape& shape);
+
+/// The bytes from a strided tensor's first element to the end of its last. Empty for impossible strides.
+std::optional<Index> stored_extent(const TensorInfo& tensor);
+
+/// A strided tensor's elements in row-major order, out of those bytes.
+std::string in_row_major_order(const TensorInfo& tensor, std::string_view stored);
 
 }  // namespace gptq

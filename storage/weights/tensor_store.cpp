@@ -1,12 +1,15 @@
 #include "storage/weights/tensor_store.h"
 
+#include <future>
 #include <set>
 
 #include "kernels/error.h"
 #include "kernels/host_math.h"
 #include "model/json.h"
 #include "storage/digest.h"
+#include "storage/weights/pytorch.h"
 #include "storage/weights/safetensors.h"
+#include "storage/weights/zip.h"
 
 namespace gptq {
 namespace {
@@ -25,22 +28,36 @@ std::vector<std::string> shards_in_index(const fs::path& index) {
 }
 
 std::vector<std::string> find_shards(ModelFiles& files) {
-  for (const std::string single : {"model.safetensors"}) {
+  for (const std::string single : {"model.safetensors", "pytorch_model.bin"}) {
     if (files.has(single)) return {single};
     if (files.has(single + ".index.json")) return shards_in_index(files.path(single + ".index.json"));
   }
-  throw InputError("{} has no weights: neither model.safetensors nor model.safetensors.index.json", files.name());
+  throw InputError("{} has no weights: no model.safetensors or pytorch_model.bin, and no index of shards", files.name());
+}
+
+TensorTable read_header(ModelFiles& files, const std::string& shard) {
+  const auto file = files.peek(shard);
+  if (file->size() < 1024 && file->read_string(0, file->size()).starts_with("version https://git-lfs")) {
+    throw InputError("{} is a Git LFS pointer, not the weights. Run 'git lfs pull'.", file->name());
+  }
+  TensorTable tensors = shard.ends_with(".safetensors") ? read_safetensors_header(*file) : read_pytorch_header(*file);
+  for (auto& [name, tensor] : tensors) tensor.file = shard;
+  return tensors;
 }
 
 }  // namespace
 
 TensorStore::TensorStore(ModelFiles& files) : files_(files), shards_(find_shards(files)) {
-  for (const std::string& shard : shards_) {
-    for (auto& [name, tensor] : read_safetensors_header(*files.peek(shard))) {
-      tensor.file = shard;
-      if (const auto [other, added] = table_.emplace(name, tensor); !added) {
-        throw InputError("{}: tensor '{}' is in both {} and {}", files.name(), name, other->second.file, shard);
-      }
+  constexpr Index kTogether = 8;  // a header on the hub is several round trips away
+  for (const Range group : pieces_of({0, std::ssize(shards_)}, kTogether)) {
+    std::vector<std::future<TensorTable>> headers;
+    for (Index i = group.begin; i < group.end; ++i) headers.push_back(std::async(std::launch::async, read_header, std::ref(files), shards_[i]));
+    for (auto& header : headers) {
+      TensorTable tensors = header.get();
+      table_.merge(tensors);
+      if (tensors.empty()) continue;
+      const auto& [name, twin] = *tensors.begin();
+      throw InputError("{}: tensor '{}' is in both {} and {}", files.name(), name, table_[name].file, twin.file);
     }
   }
 }
@@ -50,12 +67,25 @@ const TensorInfo& TensorStore::info(const std::string& name) const {
   return table_.at(name);
 }
 
+std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const File& file, Index start) const {
+  const std::scoped_lock lock(reordering_);
+  if (!last_reordered_ || last_reordered_name_ != name) {
+    last_reordered_.reset();
+    last_reordered_ = std::make_shared<std::string>(in_row_major_order(info(name), file.read_string(start, stored_extent(info(name)).value())));
+    last_reordered_name_ = name;
+  }
+  return last_reordered_;
+}
+
 void TensorStore::read_bytes(const std::string& name, Index offset, std::span<std::byte> target) const {
   const TensorInfo& tensor = info(name);
   const File file = File::open(files_.path(tensor.file));
+  const Index start = tensor.offset + (tensor.zip_header ? zip_data_offset(file, *tensor.zip_header) : 0);
+  const auto ordered = tensor.strides.empty() ? nullptr : reordered(name, file, start);
   for (const Range piece : pieces_of({0, std::ssize(target)}, kPiece)) {
     const auto bytes = target.subspan(piece.begin, piece.size());
-    file.read(tensor.offset + offset + piece.begin, bytes);
+    if (ordered) std::ranges::copy(bytes_of(*ordered).subspan(offset + piece.begin, piece.size()), bytes.begin());
+    else file.read(start + offset + piece.begin, bytes);
     if (!is_float(tensor.type())) continue;
     const Index count = piece.size() / size_of(*tensor.type());
     if (!all_finite({bytes.data(), *tensor.type(), 1, count, count})) {

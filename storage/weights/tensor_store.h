@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 
 #include "kernels/matrix.h"
 #include "storage/model_files.h"
@@ -34,10 +35,15 @@ class TensorStore {
 
  private:
   void read_bytes(const std::string& name, Index offset, std::span<std::byte> target) const;
+  /// A strided tensor, whole. The last one is kept, as it is asked for piece by piece.
+  std::shared_ptr<const std::string> reordered(const std::string& name, const File& file, Index start) const;
 
   ModelFiles& files_;
   std::vector<std::string> shards_;
   TensorTable table_;
+  mutable std::mutex reordering_;
+  mutable std::string last_reordered_name_;
+  mutable std::shared_ptr<const std::string> last_reordered_;
 };
 
 /// Whether a file holds weights or their index, in any format.

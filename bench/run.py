@@ -1,0 +1,182 @@
+#!/usr/bin/env python3
+"""Time `gptq-dist quantize` on a model of real shape and few layers, or on a real one, and check its answer.
+
+Prints each phase against the machine's limit, beside llm-compressor where that is installed. Examples:
+
+    bench/run.py falcon-40b --layers 3 --samples 128 --seq-len 2048
+    bench/run.py path/to/model --tokens tokens.jsonl --scaling --peer-python venv/bin/python
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+MIB = 2**20
+Json = dict[str, Any]
+
+
+def output_of(command: list[Any], environment: dict[str, str] | None = None) -> Json:
+    """The JSON on the last line that a command prints."""
+    done = subprocess.run(
+        [str(word) for word in command], env=os.environ | (environment or {}), capture_output=True, text=True, check=False
+    )
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr[-3000:]}")
+    result: Json = json.loads(done.stdout.splitlines()[-1])
+    return result
+
+
+@dataclass
+class Bench:
+    programs: Path
+    work: Path
+    model: Path
+    tokens: Path
+    options: list[str]
+
+    def launcher(self, ranks: int, binding: str) -> list[Any]:
+        mpirun = shutil.which("mpirun", path=self.programs) or "mpirun"
+        return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", binding, "-np", ranks]
+
+    def command(self, model: Path) -> list[Any]:
+        return [self.programs / "gptq-dist", "quantize", model, "--calibration", self.tokens, "--json", *self.options]
+
+    def quantize(self, launcher: list[Any], environment: dict[str, str] | None = None) -> Json:
+        """`wall` is the whole command, launcher included."""
+        shutil.rmtree(self.work / "quantized", ignore_errors=True)
+        start = time.perf_counter()
+        result = output_of([*launcher, *self.command(self.model), "-o", self.work / "quantized"], environment)
+        return result | {"wall": time.perf_counter() - start}
+
+    def plan(self, launcher: list[Any], model: Path) -> Json:
+        return output_of([*launcher, *self.command(model), "--dry-run"])
+
+    def divergence(self, device: str) -> float:
+        command = [self.programs / "gptq-dist", "eval", self.work / "quantized", "--reference", self.model]
+        return float(output_of([*command, "--text", self.tokens, "--windows", 2, "--device", device, "--json"])["kl"])
+
+
+def write_config(folder: Path, config: Json) -> Path:
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def write_tokens(path: Path, vocabulary: int, samples: int, length: int) -> Path:
+    chance = random.Random(0)
+    rows = ({"input_ids": chance.choices(range(vocabulary), k=length)} for _ in range(samples))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def print_phases(result: Json, plan: Json) -> None:
+    print(f"{'phase':<12}{'seconds':>9}{'TFLOP':>9}{'TFLOP/s':>9}{'of limit':>10}")
+    for phase, seconds in result["phases"].items():
+        line = f"{phase:<12}{seconds:>9.2f}"
+        if flops := plan["flops"].get(phase):
+            limit = plan["flops_per_second"]["compute" if phase in ("hessian", "forward") else "float32"]
+            line += f"{flops / 1e12:>9.2f}{flops / seconds / 1e12:>9.2f}{flops / seconds / limit:>10.0%}"
+        print(line)
+    print(f"{'whole':<12}{result['wall']:>9.2f}")
+    peak, planned = result["peak_host_bytes"] // MIB, result["planned_host_bytes"] // MIB
+    print(f"Host memory: {peak} MiB at the peak, {planned} MiB planned.", end=" ")
+    print(f"GPU memory: {result['planned_gpu_bytes'] // MIB} MiB planned." if result["planned_gpu_bytes"] else "")
+
+
+def print_prediction(result: Json, plan: Json, whole_plan: Json, layers: int) -> None:
+    """Phases grow with their arithmetic, or else with the layers. The last layer does less than the others."""
+    seconds = 0.0
+    for phase in ("load", "hessian", "reduce", "factor", "solve", "forward", "spill"):
+        counted = phase in plan["flops"]
+        growth = whole_plan["flops"][phase] / plan["flops"][phase] if counted else layers / result["layers"]
+        seconds += result["phases"][phase] * growth
+    print(f"Predicted from these phases, for all {layers} layers: {seconds:.0f} s, or {seconds / layers:.2f} s a layer.")
+
+
+def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
+    if subprocess.run([python, "-c", "import llmcompressor"], capture_output=True, check=False).returncode != 0:
+        print(f"llm-compressor is not installed for {python}.")
+        return
+    settings = [plan["group_size"], plan["compute_type"]]
+    peer = output_of([python, HERE / "peer.py", bench.model, bench.tokens, bench.work / "peer", *settings])
+    print(f"llm-compressor {peer['version']} in {plan['compute_type']}, without its imports:", end=" ")
+    print(f"{peer['seconds']:.1f} s, {peer['peak_host_bytes'] // MIB} MiB of host memory.")
+    share = result["peak_host_bytes"] / peer["peak_host_bytes"]
+    print(f"gptq-dist is {peer['seconds'] / result['wall']:.2f}x as quick, in {share:.0%} of that memory.")
+
+
+def print_scaling(bench: Bench) -> None:
+    one, two = (bench.quantize(bench.launcher(ranks, "core"), {"OMP_NUM_THREADS": "1"})["wall"] for ranks in (1, 2))
+    print(f"One core a rank: {one:.1f} s on one rank, {two:.1f} s on two, which is {one / two:.2f}x as quick.")
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    shapes = ", ".join(sorted(path.stem for path in (HERE / "shapes").glob("*.json")))
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="Other options, such as --gpu-memory, go to gptq-dist.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("model", help=f"a model's folder, or a shape to fill with random weights: {shapes}")
+    parser.add_argument("--layers", type=int, default=2, help="of a shape")
+    parser.add_argument("--tokens", type=Path, help="JSON Lines of input_ids, in place of random ones")
+    parser.add_argument("--samples", type=int, default=64)
+    parser.add_argument("--seq-len", type=int, default=512)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--scaling", action="store_true", help="also time one and two ranks of one core each")
+    parser.add_argument("--peer-python", default=sys.executable, help="one with llm-compressor, or 'none'")
+    parser.add_argument("--most-kl", type=float, default=0.25, help="above this, the answer counts as wrong")
+    parser.add_argument("--keep", type=Path, help="a folder in which a shape's random model is kept for later runs")
+    bundled = HERE.parent / "bin"
+    parser.add_argument("--programs", type=Path, default=bundled if bundled.exists() else HERE.parent / "build")
+    return parser.parse_known_args()
+
+
+def main(work: Path) -> None:
+    args, options = parse_arguments()
+    shape = HERE / "shapes" / f"{args.model}.json"
+    model = Path(args.model)
+    if not shape.exists() and not (model / "config.json").exists():
+        sys.exit(f"{model} is neither a shape nor a model's folder")
+    config = json.loads((shape if shape.exists() else model / "config.json").read_text())
+    if shape.exists():
+        model = (args.keep or work) / f"{args.model}-{args.layers}"
+        if not (model / "config.json").exists():
+            short = write_config(work / "short", config | {"num_hidden_layers": args.layers})
+            subprocess.run([args.programs / "gptq-dist-random-model", short / "config.json", model], check=True)
+    tokens = args.tokens or write_tokens(work / "tokens.jsonl", config["vocab_size"], args.samples, args.seq_len)
+    bench = Bench(args.programs, work, model, tokens, ["--device", args.device, *options])
+
+    launcher = bench.launcher(args.ranks, "none") if args.ranks > 1 else []
+    result = bench.quantize(launcher)
+    divergence = bench.divergence(args.device)
+    print(f"{args.model}: {result['layers']} layers, {result['tokens']} tokens, {result['device']}")
+    print(f"KL from the original: {divergence:.6f}")
+    if not 0 < divergence < args.most_kl:
+        sys.exit("The answer is wrong, so its time means nothing.")
+    plan = bench.plan(launcher, model)
+    print_phases(result, plan)
+    if shape.exists():
+        print_prediction(result, plan, bench.plan(launcher, write_config(work / "whole", config)), config["num_hidden_layers"])
+    sys.stdout.flush()
+    if args.peer_python != "none":
+        print_peer(bench, args.peer_python, result, plan)
+    if args.scaling:
+        print_scaling(bench)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="gptq-dist-bench-") as folder:
+        main(Path(folder))

@@ -1,0 +1,35 @@
+find_package(GTest REQUIRED CONFIG)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(hwy REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
+
+add_executable(gptq-dist-tests
+  support/files.cpp support/local_hub.cpp support/program.cpp support/pytorch_writer.cpp fuzz/readers.cpp
+  chunk_store_test.cpp hosts_test.cpp memory_test.cpp pytorch_test.cpp
+  architecture_test.cpp bad_input_test.cpp conformance_test.cpp corpus_test.cpp forward_test.cpp hub_test.cpp
+  machine_test.cpp output_test.cpp quantize_test.cpp resume_test.cpp solver_test.cpp tokenizer_test.cpp
+  weights_test.cpp)
+target_compile_definitions(gptq-dist-tests PRIVATE
+  GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
+  GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}")
+# Optimizing the tests themselves takes longer than running them.
+target_compile_options(gptq-dist-tests PRIVATE -O1)
+target_link_libraries(gptq-dist-tests PRIVATE
+  gptq_coordinator gptq_random_model GTest::gmock_main Eigen3::Eigen hwy::hwy OpenSSL::Crypto ZLIB::ZLIB
+  PkgConfig::HTTPLIB)
+add_dependencies(gptq-dist-tests gptq-dist)
+
+if(TARGET gptq-dist-nccl)
+  target_sources(gptq-dist-tests PRIVATE emulated_gpu_test.cpp)
+  add_subdirectory(cuda_emulator)
+endif()
+
+include(GoogleTest)
+gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+# The products of a CPU that has neither AVX-512 nor bf16.
+gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST TEST_SUFFIX .OnAvx2
+  TEST_FILTER "*Avx2_multiply*:*Avx2_accumulate*:Solver.Gives*:Quantize.MoreBits*"
+  PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)

@@ -1,0 +1,116 @@
+#include <regex>
+#include <set>
+
+#include "storage/corpus/windows.h"
+#include "tests/support/files.h"
+
+namespace gptq::test {
+namespace {
+
+using testing::Each;
+using testing::SizeIs;
+
+Tokenizer tokenizer_named(const std::string& name) {
+  return Tokenizer::parse(read_file(fixtures() / "tokenizers" / name / "tokenizer.json"), name);
+}
+
+std::string replaced(const std::string& text, const char* from, const char* to) {
+  return std::regex_replace(text, std::regex(from), to);
+}
+
+class Corpora : public InFolder {
+ protected:
+  Samples sampled(const std::string& name, const std::string& contents, WindowShape shape = {4, 16}, std::uint64_t seed = 0) {
+    Corpus corpus(Lines(write(name, contents)));
+    return sample_windows(corpus, tokenizer_, shape, seed);
+  }
+
+  Samples rows(const std::string& contents) {
+    Corpus corpus(Lines(write("rows", contents)));
+    return read_rows(corpus, {.vocabulary = 100, .context = 4}, 1000);
+  }
+
+  Tokenizer tokenizer_ = tokenizer_named("smollm");
+};
+
+TEST_F(Corpora, PlainTextGivesTheSameTokensHoweverItWasSaved) {
+  const std::string text = some_text(3000);
+  const Samples clean = sampled("a.txt", text, {200, 16});
+  EXPECT_THAT(clean, Each(SizeIs(16)));
+  for (const std::string& variant : {"\xEF\xBB\xBF" + text, replaced(text, "\n", "\r\n"), text.substr(0, text.size() - 1), text + "\n\n", gzipped(text)}) {
+    EXPECT_EQ(sampled("b.TXT", variant, {200, 16}), clean);
+  }
+}
+
+TEST_F(Corpora, ShortRecordsAreJoinedHoweverTheyWereSaved) {
+  std::string records;
+  std::string joined;
+  for (int i = 0; i < 40; ++i) {
+    records += Json{{"text", fmt::format("stage {}", i)}, {"url", i}}.dump() + '\n';
+    joined += fmt::format("stage {}\n\n", i);
+  }
+  const Samples clean = sampled("plain.txt", joined);
+  ASSERT_THAT(clean, SizeIs(4));
+  for (const std::string& variant : {records, "\xEF\xBB\xBF\n" + replaced(records, "\n", "\r\n \r\n"), replaced(records, "text", "Text"), gzipped(records)}) {
+    EXPECT_EQ(sampled("records.JSONL", variant), clean);
+  }
+}
+
+TEST_F(Corpora, WindowsComeFromAllOverAndFollowTheSeed) {
+  const std::string text = std::string(40000, 'a') + std::string(40000, '-');
+  const Samples windows = sampled("long.txt", text, {16, 8});
+  const Token dashes = tokenizer_.encode(std::string(64, '-')).front();
+  EXPECT_THAT(std::ranges::count_if(windows, [&](const Tokens& window) { return window.front() == dashes; }), testing::AllOf(testing::Ge(3), testing::Le(13)));
+  EXPECT_NE(sampled("a.txt", some_text(9000), {4, 16}, 1), sampled("a.txt", some_text(9000), {4, 16}, 2));
+}
+
+TEST_F(Corpora, TooLittleTextGivesTheWindowsThatItFills) {
+  const std::string text = some_text(200);
+  const Index tokens = std::ssize(tokenizer_.encode(text)) - 1;
+  EXPECT_THAT(sampled("a.txt", text, {8, tokens / 3}), SizeIs(3));
+  EXPECT_THAT(sampled("a.txt", text, {8, 1000}), testing::ElementsAre(SizeIs(tokens)));
+}
+
+TEST_F(Corpora, EveryWindowStartsWithOneBosAndNeverTwo) {
+  tokenizer_ = tokenizer_named("llama3");
+  const Samples windows = sampled("a.txt", replaced(some_text(2000), " ", "<|end|><|end|>"), {30, 7});
+  ASSERT_THAT(windows, SizeIs(30));
+  for (const Tokens& window : windows) {
+    EXPECT_EQ(window.front(), tokenizer_.bos());
+    EXPECT_EQ(std::ranges::adjacent_find(window, [&](Token a, Token b) { return a == b && a == tokenizer_.bos(); }), window.end());
+  }
+}
+
+TEST_F(Corpora, ScoringWindowsAreTheWholeTextCutInOrder) {
+  const std::string text = some_text(30000);
+  const Tokens whole = tokenizer_.encode(text);
+  for (const Index count : {Index{3}, Index{1} << 24}) {
+    Corpus corpus(Lines(write("a.txt", text)));
+    const Samples windows = consecutive_windows(corpus, tokenizer_, {count, 100});
+    ASSERT_THAT(windows, SizeIs(std::min(count, std::ssize(whole) / 100)));
+    EXPECT_EQ(windows[2], Tokens(whole.begin() + 200, whole.begin() + 300));
+  }
+}
+
+TEST_F(Corpora, TokenRowsAreKeptAsTheyAreLessTheirPadding) {
+  EXPECT_EQ(rows("{\"input_ids\": [5, 99]}\n\n{\"input_ids\": []}\n{\"Input_IDs\": [0, 0, 7, 8, 0], \"attention_mask\": [0, 0, 1, 1, 0]}"),
+            (Samples{{5, 99}, {7, 8}}));
+}
+
+TEST_F(Corpora, ABrokenRecordIsNamedByLine) {
+  const std::vector<std::pair<std::string, const char*>> cases{
+      {R"({"input_ids": [100]})", "from 0 to 99"},  {R"({"input_ids": [-1]})", "not a token"},
+      {R"({"input_ids": [1.5]})", "not a token"},   {R"({"input_ids": [1, 2, 3, 4, 5]})", "context is 4"},
+      {R"({"text": "mixed"})", "no list"},          {R"({"input_ids": [1)", "not valid JSON"},
+      {"[1, 2]", "one object on each line"},        {"\xFF\xFE", "UTF-8"}};
+  for (const auto& [line, named] : cases) {
+    const std::string contents = "{\"input_ids\": [1]}\n\n" + line;
+    EXPECT_THAT(refusal_of([&] { rows(contents); }), testing::AllOf(HasSubstr("rows:3"), HasSubstr(named)));
+  }
+  EXPECT_THAT(refusal_of([&] { rows(" \n\n"); }), HasSubstr("empty"));
+  EXPECT_THAT(refusal_of([&] { rows(R"({"messages": []})"); }), HasSubstr("neither"));
+  EXPECT_THAT(refusal_of([&] { sampled("cut.gz", gzipped(some_text(9000)).substr(0, 500)); }), HasSubstr("unexpected end of file"));
+}
+
+}  // namespace
+}  // namespace gptq::test

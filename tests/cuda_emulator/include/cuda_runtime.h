@@ -1,0 +1,23 @@
+#pragma once
+
+// Stands in for CUDA's header of this name, so that an ordinary compiler builds our kernels for the emulator.
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+#undef __shared__
+#define __shared__ static  // blocks run one after another
+
+extern uint3 threadIdx;
+extern uint3 blockIdx;
+
+void __syncthreads();
+float __shfl_xor_sync(unsigned lanes, float value, int distance);
+
+cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+  return emulate_launch(*config, [=] { kernel(arguments...); });
+}

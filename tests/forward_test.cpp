@@ -1,0 +1,102 @@
+#include "coordinator/read_ahead.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "storage/weights/safetensors.h"
+#include "tests/support/files.h"
+#include "worker/evaluate.h"
+#include "worker/generate.h"
+
+namespace gptq::test {
+namespace {
+
+std::vector<std::string> model_folders() {
+  const char* others = std::getenv("GPTQ_MODEL_FIXTURES");
+  std::vector<std::string> folders;
+  for (const auto& entry : fs::directory_iterator(others != nullptr ? others : fixtures() / "models")) folders.push_back(entry.path());
+  std::ranges::sort(folders);
+  return folders;
+}
+
+class ForwardPass : public testing::TestWithParam<std::string> {
+ protected:
+  ForwardPass() { backend_->reserve(kGiB); }
+
+  template <class T>
+  static std::vector<T> expected(const std::string& name) {
+    const File file = File::open(fs::path(GetParam()) / "expected.safetensors");
+    const TensorInfo tensor = read_safetensors_header(file).at(name);
+    std::vector<T> values(tensor.bytes / sizeof(T));
+    file.read(tensor.offset, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
+  /// Of all samples, which must be in order of falling length and fit one chunk.
+  std::vector<float> logits_of(const Samples& samples) {
+    ReadAhead feed(*backend_, weights_);
+    const auto states = run_layers({*backend_, alone_}, {model_, weights_.form()}, samples, {}, feed, [] {});
+    const Stage head = model_.head();
+    const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), model_.vocabulary);
+    states->forward().run(head, IncomingStage({*backend_, alone_}, feed, head, weights_.form()).unpack(DType::f32), {},
+                          states->pass(kResidual, model_.hidden, Access::read).next(), logits);
+    std::vector<float> values(logits.size());
+    backend_->download(logits.reshaped(1, logits.size()), view_of(values));
+    return values;
+  }
+
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(2);
+  Communicator alone_;
+  std::unique_ptr<ModelFiles> files_ = open_model(GetParam(), "");
+  Architecture model_ = describe(read_config(*files_));
+  ModelWeights weights_{*files_, model_, std::nullopt};
+};
+
+float largest_difference(std::span<const float> found, std::span<const float> wanted) {
+  float largest = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) largest = std::isnan(found[i]) ? INFINITY : std::max(largest, std::abs(found[i] - wanted[i]));
+  return largest;
+}
+
+TEST_P(ForwardPass, LogitsMatchTransformers) {
+  const auto wanted = expected<float>("logits");
+  const auto found = logits_of({expected<Token>("input_ids")});
+  ASSERT_EQ(found.size(), wanted.size());
+  RecordProperty("largest_difference", fmt::format("{}", largest_difference(found, wanted)));
+  EXPECT_LT(largest_difference(found, wanted), 1e-3);
+}
+
+TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
+  const Tokens whole = expected<Token>("input_ids");
+  const Tokens start(whole.begin(), whole.begin() + 9);
+  const auto found = logits_of({Tokens(whole.rbegin(), whole.rend()), Tokens(9, 3), start, {1}});
+  const auto of_start = std::span(found).subspan((whole.size() + 9) * model_.vocabulary, 9 * model_.vocabulary);
+  EXPECT_LT(largest_difference(of_start, expected<float>("logits")), 1e-3);
+}
+
+// Under the right distribution, Σ (log p(token) + entropy) stays within a few standard deviations of zero. Tokens
+// drawn with a wrong cache are far less likely under the whole pass.
+TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
+  const WritingJob job{model_, weights_.form().type, Samples(12, {1, 2}), 40, 5};
+  ReadAhead feed(*backend_, weights_);
+  const Samples texts = write_texts({*backend_, alone_}, job, feed, [](double /*fraction*/) {});
+  ASSERT_EQ(token_count(texts), 12 * 40);
+  EXPECT_NE(texts[0], texts[1]);
+  EXPECT_EQ(texts[3][1], 2);
+
+  const auto logits = logits_of(texts);
+  double surprise = 0;
+  double variance = 0;
+  for (Index row = 0; row < token_count(texts); ++row) {
+    if (row % 40 == 0 || row % 40 == 39) continue;
+    const auto own = std::span(logits).subspan(row * model_.vocabulary, model_.vocabulary);
+    std::array<double, 3> moments{};
+    for (const double logit : own) moments = {moments[0] + std::exp(logit), moments[1] + std::exp(logit) * logit, moments[2] + std::exp(logit) * logit * logit};
+    surprise += own[texts[row / 40][row % 40 + 1]] - moments[1] / moments[0];
+    variance += moments[2] / moments[0] - std::pow(moments[1] / moments[0], 2);
+  }
+  EXPECT_LT(std::abs(surprise), 4 * std::sqrt(variance));
+}
+
+INSTANTIATE_TEST_SUITE_P(Fixtures, ForwardPass, testing::ValuesIn(model_folders()),
+                         [](const auto& test) { return fs::path(test.param).filename().string(); });
+
+}  // namespace
+}  // namespace gptq::test

@@ -1,0 +1,105 @@
+#include "tests/support/program.h"
+
+namespace gptq::test {
+namespace {
+
+class Resume : public WithProgram {
+ protected:
+  Resume() {
+    quantize("out");
+    unbroken_ = weights_of("out");
+  }
+
+  /// As if the run had been killed before its export.
+  void unfinish() const {
+    for (const auto& entry : fs::directory_iterator(at("out"))) {
+      if (!entry.is_directory()) fs::remove(entry);
+    }
+  }
+
+  std::string unbroken_;
+};
+
+TEST_F(Resume, SkipsFinishedLayersAndEndsInTheSameBytes) {
+  const auto written = fs::last_write_time(at("out/checkpoint/layer-0001.h5"));
+  unfinish();
+  fs::rename(at("out/checkpoint/layer-0002.h5"), at("out/checkpoint/layer-0002.h5.part"));
+  EXPECT_EQ(quantize("out")["resumed_layers"], 2);
+  EXPECT_TRUE(weights_of("out") == unbroken_);
+  EXPECT_EQ(fs::last_write_time(at("out/checkpoint/layer-0001.h5")), written);
+}
+
+TEST_F(Resume, GoesOnWithAnotherNumberOfRanks) {
+  const double unbroken = divergence_of("out");
+  unfinish();
+  fs::remove(at("out/checkpoint/layer-0001.h5"));
+  EXPECT_EQ(quantize("out", "", 3)["resumed_layers"], 1);
+  EXPECT_NEAR(divergence_of("out"), unbroken, 0.15 * unbroken);
+}
+
+TEST_F(Resume, AFinishedJobIsLeftAsItIs) {
+  const auto written = fs::last_write_time(at("out/model.safetensors"));
+  EXPECT_EQ(quantize("out", "", 2)["resumed_layers"], 3);
+  EXPECT_EQ(fs::last_write_time(at("out/model.safetensors")), written);
+}
+
+TEST_F(Resume, ACutModelIsWrittenAgainFromTheCheckpoint) {
+  fs::resize_file(at("out/model.safetensors"), 20000);
+  EXPECT_EQ(quantize("out")["resumed_layers"], 3);
+  EXPECT_TRUE(weights_of("out") == unbroken_);
+}
+
+TEST_F(Resume, ADamagedLayerIsNamedAndRedone) {
+  unfinish();
+  const fs::path layer = at("out/checkpoint/layer-0001.h5");
+  flip_byte(layer, static_cast<Index>(fs::file_size(layer)) - 100);
+  const Outcome outcome = run("quantize model --calibration tokens.jsonl -o out");
+  EXPECT_THAT(outcome.log, HasSubstr("layer-0001.h5 is damaged"));
+  EXPECT_TRUE(weights_of("out") == unbroken_);
+}
+
+TEST_F(Resume, LayersOutliveTheJobsRecord) {
+  unfinish();
+  fs::resize_file(at("out/checkpoint/job.h5"), 100);
+  EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o out"), HasSubstr("job.h5 is damaged"));
+  fs::remove(at("out/checkpoint/job.h5"));
+  EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o out --bits 8"), HasSubstr("another job"));
+  EXPECT_EQ(quantize("out")["resumed_layers"], 3);
+  EXPECT_TRUE(weights_of("out") == unbroken_);
+}
+
+TEST_F(Resume, AnotherJobIsRefusedWithWhatDiffers) {
+  const std::string command = "quantize model -o out --calibration ";
+  EXPECT_THAT(refusal(command + "tokens.jsonl --bits 8"), HasSubstr("--bits was 4 and is now 8"));
+  EXPECT_THAT(refusal(command + "self"), HasSubstr("--calibration was"));
+  write("other.jsonl", as_json_lines(random_samples({9})));
+  EXPECT_THAT(refusal(command + "other.jsonl"), HasSubstr("--calibration was"));
+  overwrite_tensor(at("model"), "model.layers.0.mlp.up_proj.weight", {0.5});
+  EXPECT_THAT(refusal(command + "tokens.jsonl"), HasSubstr("the weights"));
+  EXPECT_TRUE(weights_of("out") == unbroken_);
+  EXPECT_TRUE(fs::exists(at("out/config.json")));
+}
+
+TEST_F(Resume, SelfWrittenTextIsNotWrittenAgain) {
+  const std::string command = "quantize model --samples 4 --seq-len 40 -o own";
+  EXPECT_THAT(run(command).log, HasSubstr("Writing calibration text"));
+  const std::string unbroken = weights_of("own");
+  fs::remove(at("own/config.json"));
+  fs::remove(at("own/checkpoint/layer-0000.h5"));
+  EXPECT_THAT(run(command).log, testing::AllOf(HasSubstr("Quantizing"), Not(HasSubstr("Writing calibration text"))));
+  EXPECT_TRUE(weights_of("own") == unbroken);
+}
+
+TEST_F(Resume, AFailedWriteIsAClearErrorAndLosesNothing) {
+  for (const int blocks : {4, 100}) {  // too few for the job's record, then for the model
+    const Outcome outcome = shell(fmt::format("ulimit -f {}; '{}' quantize model --calibration tokens.jsonl -o full", blocks, program_));
+    EXPECT_EQ(outcome.code, 1);
+    EXPECT_THAT(outcome.errors(), testing::ElementsAre(testing::AllOf(HasSubstr("cannot write"), HasSubstr("File too large"))));
+    EXPECT_FALSE(fs::exists(at("full/config.json")));
+  }
+  quantize("full");
+  EXPECT_TRUE(weights_of("full") == unbroken_);
+}
+
+}  // namespace
+}  // namespace gptq::test

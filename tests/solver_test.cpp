@@ -1,0 +1,145 @@
+#include "kernels/solver.h"
+
+#include <Eigen/Dense>
+#include <numeric>
+#include <random>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/support/files.h"
+
+namespace gptq::test {
+namespace {
+
+using Doubles = Eigen::MatrixXd;
+using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+HostView view_of(Floats& matrix) {
+  return {reinterpret_cast<std::byte*>(matrix.data()), DType::f32, matrix.rows(), matrix.cols(), matrix.cols()};
+}
+
+class Solver : public testing::Test {
+ protected:
+  Solver() { backend_->reserve(64 * kMiB); }
+
+  Doubles gaussian(Index rows, Index cols) {
+    return Floats::NullaryExpr(rows, cols, [&] { return std::normal_distribution<float>()(random_); }).cast<double>();
+  }
+
+  /// Correlated channels of unequal size.
+  Doubles hessian_of(Index tokens, Index n) {
+    const Doubles x = (gaussian(tokens, n) + gaussian(tokens, 8) * gaussian(8, n)) * gaussian(n, 1).array().exp().matrix().asDiagonal();
+    return (x.transpose() * x).cast<float>().cast<double>();
+  }
+
+  DeviceMatrix put(const Doubles& matrix) {
+    Floats floats = matrix.cast<float>();
+    return backend_->copy_of(view_of(floats));
+  }
+
+  Doubles get(DeviceView matrix) {
+    Floats floats(matrix.rows, matrix.cols);
+    const DeviceMatrix widened = backend_->allocate(DType::f32, matrix.rows, matrix.cols);
+    backend_->copy(matrix, widened);
+    backend_->download(widened, view_of(floats));
+    return floats.cast<double>();
+  }
+
+  Factor factor(const Doubles& hessian, float damping = kDefaultDamping) {
+    return {*backend_, alone_, put(hessian.triangularView<Eigen::Upper>()), damping, "the stage"};
+  }
+
+  struct Solution {
+    Doubles weights;  // [outputs, inputs]
+    Doubles scales;   // [outputs, groups]
+  };
+
+  Solution solved(const Factor& factored, Grid grid, const Doubles& weights) {
+    const DevicePacked packed = backend_->allocate_packed(grid, weights.cols(), weights.rows());
+    solve(*backend_, factored, grid, put(weights), packed.view());
+    const DeviceMatrix result = backend_->allocate(DType::f32, weights.cols(), weights.rows());
+    backend_->dequantize(packed.view(), grid, result);
+    return {get(result).transpose(), get(packed.scales).transpose()};
+  }
+
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(2);
+  RowSharing alone_;
+  std::mt19937 random_{3};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+};
+
+double rounded(double weight, double scale, Grid grid) {
+  return scale * std::clamp<double>(std::nearbyint(weight / scale), -grid.zero_point(), grid.zero_point() - 1);
+}
+
+/// GPTQ as the paper has it, on the inverse Hessian, with our damping, order and scales.
+Doubles textbook_gptq(Doubles weights, Doubles hessian, const Doubles& scales, Grid grid) {
+  std::vector<Index> order(hessian.rows());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(), [&](Index i) { return hessian(i, i); });
+  const double median = hessian(order[(order.size() - 1) / 2], order[(order.size() - 1) / 2]);
+  hessian.diagonal().array() += 0.1 * (hessian.diagonal().array() + 0.01 * median);
+
+  Doubles inverse = hessian.inverse();
+  Doubles result = weights;
+  for (const Index j : order) {
+    for (Index n = 0; n < weights.rows(); ++n) result(n, j) = rounded(weights(n, j), scales(n, j / grid.group_length(weights.cols())), grid);
+    weights -= ((weights.col(j) - result.col(j)) / inverse(j, j) * inverse.row(j)).eval();
+    inverse -= (inverse.col(j) / inverse(j, j) * inverse.row(j)).eval();
+  }
+  return result;
+}
+
+double loss(const Doubles& difference, const Doubles& hessian) {
+  return (difference * hessian).cwiseProduct(difference).sum();
+}
+
+TEST_F(Solver, GivesTheCodesOfTheTextbookAlgorithm) {
+  const Doubles hessian = hessian_of(600, 288);  // two panels and a part, the last with half a block
+  const Doubles weights = gaussian(70, 288);
+  const Factor factored = factor(hessian);
+  for (const Grid grid : {Grid{2, 32}, {3, 96}, {4, 32}, {4, kPerRow}, {8, 32}}) {
+    const Solution found = solved(factored, grid, weights);
+    const Doubles wanted = textbook_gptq(weights, hessian, found.scales, grid);
+    // A near tie that falls the other way in fp32 changes the rest of its row.
+    EXPECT_GE(((found.weights - wanted).rowwise().norm().array() == 0).count(), grid.bits == 8 ? 60 : 68) << grid.bits << " bits";
+    const Doubles plain = Doubles::NullaryExpr(70, 288, [&](Index n, Index k) {
+      return rounded(weights(n, k), found.scales(n, k / grid.group_length(288)), grid);
+    });
+    EXPECT_LT(loss(weights - found.weights, hessian), 0.7 * loss(weights - plain, hessian)) << grid.bits << " bits";
+  }
+}
+
+TEST_F(Solver, RetriesWithMoreDampingFromAnIntactHessian) {
+  Doubles x = gaussian(40, 200);
+  x.rightCols(100) = x.leftCols(100) * (1 + 1e-7);
+  x.leftCols(3) *= 1e4;
+  const Doubles hessian = x.transpose() * x;
+  const Factor retried = factor(hessian, 1e-12F);
+  EXPECT_GE(retried.damping(), 1e-4F);
+  const Doubles weights = gaussian(8, 200);
+  EXPECT_EQ(solved(retried, {4, 40}, weights).weights, solved(factor(hessian, retried.damping()), {4, 40}, weights).weights);
+}
+
+TEST_F(Solver, StaysNearTheWeightsWithFewTokensAndDeadChannels) {
+  Doubles x = gaussian(8, 128);
+  x.leftCols(100).setZero();
+  const Doubles weights = gaussian(8, 128);
+  for (const Doubles& hessian : {Doubles(x.transpose() * x), Doubles(Doubles::Zero(128, 128))}) {
+    const Factor factored = factor(hessian);
+    EXPECT_EQ(factored.damping(), kDefaultDamping);
+    EXPECT_LT((solved(factored, {4, 32}, weights).weights - weights).norm(), 0.25 * weights.norm());
+  }
+}
+
+TEST_F(Solver, NamesTheStageOfAnInfiniteActivation) {
+  Doubles hessian = hessian_of(50, 32);
+  hessian(7, 7) = INFINITY;
+  EXPECT_THAT([&] { factor(hessian); }, testing::ThrowsMessage<Error>(HasSubstr("the stage: an activation")));
+}
+
+TEST_F(Solver, ReportsAFailedAllocationAsMemory) {
+  backend_->reserve(2 * Index{128} * 128 * 4 + 2048);  // the Hessian and the tiles, but no workspace
+  EXPECT_THAT([&] { factor(hessian_of(200, 128)); }, testing::ThrowsMessage<Error>(HasSubstr("out of device memory")));
+}
+
+}  // namespace
+}  // namespace gptq::test
