@@ -17,7 +17,8 @@ TensorTable tensors_of(const Architecture& model, DType type) {
     const std::string prefix = model.prefix(layer);
     for (const Stage& stage : layer < model.layers ? model.stages() : std::vector{model.head()}) {
       if (!stage.norm.empty()) tensors[prefix + stage.norm + ".weight"] = TensorInfo::of(type, {stage.inputs});
-      if (!stage.norm.empty() && model.norm.kind == NormKind::layer) tensors[prefix + stage.norm + ".bias"] = TensorInfo::of(type, {stage.inputs});
+      if (!stage.norm.empty() && model.norm.kind == NormKind::layer)
+        tensors[prefix + stage.norm + ".bias"] = TensorInfo::of(type, {stage.inputs});
       for (const Linear& linear : stage.linears) {
         tensors[prefix + linear.name + ".weight"] = TensorInfo::of(type, {linear.outputs, stage.inputs});
         if (linear.bias) tensors[prefix + linear.name + ".bias"] = TensorInfo::of(type, {linear.outputs});
@@ -31,7 +32,8 @@ TensorTable tensors_of(const Architecture& model, DType type) {
 /// The sum of four uniform numbers from one draw: near enough to a unit Gaussian, and quick enough for billions.
 float bell(std::mt19937_64& random) {
   const std::uint64_t bits = random();
-  const auto sum = static_cast<int>((bits & 0xFFFFU) + (bits >> 16U & 0xFFFFU) + (bits >> 32U & 0xFFFFU) + (bits >> 48U));
+  const auto sum =
+      static_cast<int>((bits & 0xFFFFU) + (bits >> 16U & 0xFFFFU) + (bits >> 32U & 0xFFFFU) + (bits >> 48U));
   return static_cast<float>(sum - 2 * 0xFFFF) / 37837;
 }
 

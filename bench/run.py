@@ -28,7 +28,11 @@ Json = dict[str, Any]
 def output_of(command: list[Any], environment: dict[str, str] | None = None) -> Json:
     """The JSON on the last line that a command prints."""
     done = subprocess.run(
-        [str(word) for word in command], env=os.environ | (environment or {}), capture_output=True, text=True, check=False
+        [str(word) for word in command],
+        env=os.environ | (environment or {}),
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr[-3000:]}")
@@ -100,7 +104,9 @@ def print_prediction(result: Json, plan: Json, whole_plan: Json, layers: int) ->
         counted = phase in plan["flops"]
         growth = whole_plan["flops"][phase] / plan["flops"][phase] if counted else layers / result["layers"]
         seconds += result["phases"][phase] * growth
-    print(f"Predicted from these phases, for all {layers} layers: {seconds:.0f} s, or {seconds / layers:.2f} s a layer.")
+    print(
+        f"Predicted from these phases, for all {layers} layers: {seconds:.0f} s, or {seconds / layers:.2f} s a layer."
+    )
 
 
 def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
@@ -169,7 +175,9 @@ def main(work: Path) -> None:
     plan = bench.plan(launcher, model)
     print_phases(result, plan)
     if shape.exists():
-        print_prediction(result, plan, bench.plan(launcher, write_config(work / "whole", config)), config["num_hidden_layers"])
+        print_prediction(
+            result, plan, bench.plan(launcher, write_config(work / "whole", config)), config["num_hidden_layers"]
+        )
     sys.stdout.flush()
     if args.peer_python != "none":
         print_peer(bench, args.peer_python, result, plan)

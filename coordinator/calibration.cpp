@@ -44,7 +44,8 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
   const Index length = window_length(options.length, tokens <= 65536 ? 512 : kPaperShape.length, model.context);
   Calibration calibration{.shape = {options.samples.value_or(ceil_div(tokens, length)), length}, .seed = options.seed};
   if (calibration.shape.count * length > kMostTokens) {
-    throw InputError("{} samples of {} tokens are more than the limit of {} tokens", calibration.shape.count, length, kMostTokens);
+    throw InputError("{} samples of {} tokens are more than the limit of {} tokens", calibration.shape.count, length,
+                     kMostTokens);
   }
   const bool is_small = parameter_count(model) <= 1'000'000'000;
   if (options.source == "self" || (options.source == "auto" && is_small)) {
@@ -62,14 +63,18 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
 Samples read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model) {
   const Calibration calibration = choose_calibration(options, model);
   const WindowShape shape = calibration.shape;
-  Corpus corpus = calibration.source == Calibration::Source::c4 ? open_c4(C4Split::train, shape.count * shape.length) : Corpus(Lines(calibration.file));
+  Corpus corpus = calibration.source == Calibration::Source::c4 ? open_c4(C4Split::train, shape.count * shape.length)
+                                                                : Corpus(Lines(calibration.file));
   Samples samples;
   if (corpus.is_tokenized()) {
-    if (options.samples || options.length) spdlog::warn("{} holds input_ids, which are used as they are: --samples and --seq-len do not apply", calibration.name());
+    if (options.samples || options.length)
+      spdlog::warn("{} holds input_ids, which are used as they are: --samples and --seq-len do not apply",
+                   calibration.name());
     samples = read_rows(corpus, {model.vocabulary, model.context}, std::numeric_limits<Index>::max());
   } else {
     samples = sample_windows(corpus, read_tokenizer(files), shape, calibration.seed);
-    if (std::ssize(samples) < shape.count) spdlog::warn("{} has text for only {} of {} samples", calibration.name(), samples.size(), shape.count);
+    if (std::ssize(samples) < shape.count)
+      spdlog::warn("{} has text for only {} of {} samples", calibration.name(), samples.size(), shape.count);
   }
   check_samples(samples, calibration.name(), model.vocabulary);
   return samples;
@@ -78,13 +83,16 @@ Samples read_samples(const CalibrationOptions& options, ModelFiles& files, const
 Samples placeholder_samples(WindowShape shape, const Architecture& model) {
   Samples samples(shape.count, Tokens(shape.length));
   Index next = 0;
-  for (Tokens& sample : samples) std::ranges::generate(sample, [&] { return static_cast<Token>(next++ % model.vocabulary); });
+  for (Tokens& sample : samples)
+    std::ranges::generate(sample, [&] { return static_cast<Token>(next++ % model.vocabulary); });
   return samples;
 }
 
 Tokenizer read_tokenizer(ModelFiles& files) {
-  if (!files.has("tokenizer.json")) throw InputError("{} has no tokenizer.json. JSON Lines of input_ids need no tokenizer.", files.name());
-  return Tokenizer::parse(read_file(files.path("tokenizer.json")), (fs::path(files.name()) / "tokenizer.json").string());
+  if (!files.has("tokenizer.json"))
+    throw InputError("{} has no tokenizer.json. JSON Lines of input_ids need no tokenizer.", files.name());
+  return Tokenizer::parse(read_file(files.path("tokenizer.json")),
+                          (fs::path(files.name()) / "tokenizer.json").string());
 }
 
 void check_samples(const Samples& samples, const std::string& source, Index vocabulary) {
@@ -92,7 +100,8 @@ void check_samples(const Samples& samples, const std::string& source, Index voca
   for (const Tokens& sample : samples) {
     const auto [least, most] = std::ranges::minmax(sample);
     if (least >= 0 && most < vocabulary) continue;
-    throw InputError("the tokenizer gives the id {}, but the model has only {} tokens", least < 0 ? least : most, vocabulary);
+    throw InputError("the tokenizer gives the id {}, but the model has only {} tokens", least < 0 ? least : most,
+                     vocabulary);
   }
 }
 

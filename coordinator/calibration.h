@@ -7,7 +7,8 @@
 
 namespace gptq {
 
-/// The calibration options with every default filled in. They follow from the model alone, never from what is reachable.
+/// The calibration options with every default filled in. They follow from the model alone, never from what is
+/// reachable.
 struct Calibration {
   enum class Source : std::uint8_t { self, c4, file };
 

@@ -22,7 +22,8 @@ void check_collectives(Worker worker) {
   worker.ranks.sum(copies[1]);
   worker.ranks.all_gather(copies[2]);
   fixture.expect(copies[0], matrix([&](Index row, Index col) { return row + col; }), 0, "broadcast");
-  fixture.expect(copies[1], matrix([&](Index row, Index col) { return size * (size + 1) / 2 * (row + col); }), 1e-6, "sum");
+  fixture.expect(copies[1], matrix([&](Index row, Index col) { return size * (size + 1) / 2 * (row + col); }), 1e-6,
+                 "sum");
   fixture.expect(copies[2], matrix([&](Index row, Index col) { return (row + 1) * (row + col); }), 0, "all-gather");
 }
 
@@ -36,7 +37,9 @@ bool report(const World& world, const std::string& name, const std::function<voi
   }
   std::vector<std::string> failures = world.all_gather(failure);
   std::erase(failures, "");
-  if (world.is_root()) fmt::print("{:<8}{}{}\n", failures.empty() ? "ok" : "FAILED", name, failures.empty() ? "" : ": " + failures.front());
+  if (world.is_root())
+    fmt::print("{:<8}{}{}\n", failures.empty() ? "ok" : "FAILED", name,
+               failures.empty() ? "" : ": " + failures.front());
   return failures.empty();
 }
 
@@ -47,15 +50,18 @@ void run(const World& world, const DoctorOptions& options) {
   Backend& backend = *session.rank.backend;
   const DType compute = backend.traits().compute_type(DType::bf16);
   const MachineRates rates = measure_rates(backend, compute);
-  const std::string gpu_memory = backend.free_memory() ? fmt::format(" and {} of GPU", format_size(session.resources.gpu_budget)) : "";
-  const std::string summary = fmt::format("rank {}: {}; {} of host{} memory; {:.0f} GFLOP/s in {}, {:.0f} in exact float32", world.rank(), backend.name(),
-                                          format_size(session.resources.host_budget), gpu_memory, rates.compute / 1e9, name_of(compute), rates.f32 / 1e9);
+  const std::string gpu_memory =
+      backend.free_memory() ? fmt::format(" and {} of GPU", format_size(session.resources.gpu_budget)) : "";
+  const std::string summary = fmt::format(
+      "rank {}: {}; {} of host{} memory; {:.0f} GFLOP/s in {}, {:.0f} in exact float32", world.rank(), backend.name(),
+      format_size(session.resources.host_budget), gpu_memory, rates.compute / 1e9, name_of(compute), rates.f32 / 1e9);
   const std::vector<std::string> summaries = world.all_gather(summary);
   if (world.is_root()) fmt::print("gptq-dist {}\n{}\n", GPTQ_VERSION, fmt::join(summaries, "\n"));
 
   backend.reserve(conformance::kDeviceBytes);
   int failed = 0;
-  for (const conformance::Check& check : conformance::all_checks()) failed += report(world, check.name, [&] { check.run(backend); }) ? 0 : 1;
+  for (const conformance::Check& check : conformance::all_checks())
+    failed += report(world, check.name, [&] { check.run(backend); }) ? 0 : 1;
 
   // NCCL is tried on a lone GPU too, as that is where people check an installation before they ask for more.
   std::unique_ptr<Communicator> lone_nccl;
@@ -65,7 +71,8 @@ void run(const World& world, const DoctorOptions& options) {
       if (tries_nccl) lone_nccl = make_nccl_communicator(world, backend);
       check_collectives({backend, tries_nccl ? *lone_nccl : *session.rank.communicator});
     };
-    failed += report(world, "collectives over " + (tries_nccl ? "NCCL" : session.rank.communicator->name()), check) ? 0 : 1;
+    failed +=
+        report(world, "collectives over " + (tries_nccl ? "NCCL" : session.rank.communicator->name()), check) ? 0 : 1;
   }
   static_cast<void>(std::fflush(stdout));
   if (failed > 0) throw Error("{} check{} failed", failed, failed == 1 ? "" : "s");

@@ -18,7 +18,8 @@ std::string where_activations_wait(const Plan& plan, Index chunks) {
   const auto percent = [&](Index count) { return 100 * count / std::max<Index>(chunks, 1); };
   const std::string on_disk = fmt::format("{}% on disk", percent(chunks - on_device - plan.placement.host_chunks));
   if (plan.gpu_bytes == 0) return fmt::format("{}% in memory, {}", percent(on_device), on_disk);
-  return fmt::format("{}% on the GPU, {}% in host memory, {}", percent(on_device), percent(plan.placement.host_chunks), on_disk);
+  return fmt::format("{}% on the GPU, {}% in host memory, {}", percent(on_device), percent(plan.placement.host_chunks),
+                     on_disk);
 }
 
 }  // namespace
@@ -52,32 +53,52 @@ void print_plan(const World& world, const QuantizeOptions& options) {
     const Plan writing = plan_own_samples(resources, job.model, job.stored, calibration.shape);
     plan.host_bytes = std::max(plan.host_bytes, writing.host_bytes);
     plan.gpu_bytes = std::max(plan.gpu_bytes, writing.gpu_bytes);
-    seconds += 2 * static_cast<double>(parameter_count(job.model) * token_count(job.samples)) / world.size() / rates.compute;
+    seconds +=
+        2 * static_cast<double>(parameter_count(job.model) * token_count(job.samples)) / world.size() / rates.compute;
   }
 
-  const std::string device = assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();
+  const std::string device =
+      assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();
   const Index disk = output_bytes(job.model, job.stored, job.grid);
   const std::vector<Index> splits = tensor_parallel_sizes(job.model, job.grid);
   if (options.json) {
     OrderedJson by_phase;
     for (const Phase phase : {kHessian, kFactor, kSolve, kForward}) by_phase[kPhaseNames[phase]] = flops[phase];
-    fmt::print("{}\n", OrderedJson{{"device", device}, {"compute_type", name_of(compute)}, {"group_size", job.grid.group_size}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)},
-                                   {"gpu_bytes", plan.gpu_bytes}, {"host_bytes", plan.host_bytes}, {"scratch_bytes", plan.scratch_bytes},
-                                   {"output_bytes", disk}, {"tensor_parallel_sizes", splits}, {"seconds", seconds}, {"flops", by_phase},
-                                   {"flops_per_second", {{"compute", rates.compute}, {"float32", rates.f32}}}}.dump());
+    fmt::print("{}\n", OrderedJson{{"device", device},
+                                   {"compute_type", name_of(compute)},
+                                   {"group_size", job.grid.group_size},
+                                   {"samples", job.samples.size()},
+                                   {"tokens", token_count(job.samples)},
+                                   {"gpu_bytes", plan.gpu_bytes},
+                                   {"host_bytes", plan.host_bytes},
+                                   {"scratch_bytes", plan.scratch_bytes},
+                                   {"output_bytes", disk},
+                                   {"tensor_parallel_sizes", splits},
+                                   {"seconds", seconds},
+                                   {"flops", by_phase},
+                                   {"flops_per_second", {{"compute", rates.compute}, {"float32", rates.f32}}}}
+                           .dump());
     return;
   }
   const auto line = [](std::string_view label, const std::string& text) { fmt::print("{:<17}{}\n", label, text); };
-  line("Model", fmt::format("{} layers, {:.2f}B parameters, {}", job.model.layers, static_cast<double>(parameter_count(job.model)) / 1e9, name_of(job.stored)));
+  line("Model", fmt::format("{} layers, {:.2f}B parameters, {}", job.model.layers,
+                            static_cast<double>(parameter_count(job.model)) / 1e9, name_of(job.stored)));
   line("Result", fmt::format("{} bits, group size {}", job.grid.bits, job.grid.group_size));
   line("Tensor parallel", fmt::format("{}", fmt::join(splits, ", ")));
-  line("Calibration", fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples), calibration.name()));
+  line("Calibration",
+       fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples), calibration.name()));
   line("Device", fmt::format("{}; computing in {}", device, name_of(compute)));
-  if (plan.gpu_bytes > 0) line("GPU memory", fmt::format("{} of {}, each rank", format_size(plan.gpu_bytes), format_size(resources.gpu_budget)));
-  line("Host memory", fmt::format("{} of {}, rank 0", format_size(plan.host_bytes), format_size(resources.host_budget)));
-  line("Activations", where_activations_wait(plan, std::ssize(make_chunks(job.samples, *session.rank.communicator, resources.traits.chunk_tokens))));
-  line("Disk", fmt::format("{} for the model and its checkpoint, {} of scratch for each rank", format_size(disk), format_size(plan.scratch_bytes)));
-  line("Time", fmt::format("roughly {}, without downloads and transfers. The plan fits.", format_duration(1.2 * seconds)));
+  if (plan.gpu_bytes > 0)
+    line("GPU memory",
+         fmt::format("{} of {}, each rank", format_size(plan.gpu_bytes), format_size(resources.gpu_budget)));
+  line("Host memory",
+       fmt::format("{} of {}, rank 0", format_size(plan.host_bytes), format_size(resources.host_budget)));
+  line("Activations", where_activations_wait(plan, std::ssize(make_chunks(job.samples, *session.rank.communicator,
+                                                                          resources.traits.chunk_tokens))));
+  line("Disk", fmt::format("{} for the model and its checkpoint, {} of scratch for each rank", format_size(disk),
+                           format_size(plan.scratch_bytes)));
+  line("Time",
+       fmt::format("roughly {}, without downloads and transfers. The plan fits.", format_duration(1.2 * seconds)));
 }
 
 }  // namespace gptq

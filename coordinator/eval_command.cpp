@@ -21,7 +21,9 @@ constexpr Index kC4Windows = 256;
 /// A model as the root has it.
 struct OpenModel {
   explicit OpenModel(const ModelOptions& options)
-      : files(open_model(options.model, options.revision)), config(read_config(*files)), weights(*files, describe(config), read_grid(config)) {}
+      : files(open_model(options.model, options.revision)),
+        config(read_config(*files)),
+        weights(*files, describe(config), read_grid(config)) {}
 
   std::unique_ptr<ModelFiles> files;
   Config config;
@@ -31,11 +33,14 @@ struct OpenModel {
 Samples read_windows(const EvalOptions& options, ModelFiles& files, TokenLimits limits) {
   const bool is_c4 = options.text == "c4";
   if (!is_c4 && !fs::exists(options.text)) throw InputError("--text: '{}' is not a file, nor c4", options.text);
-  const WindowShape shape{options.windows.value_or(is_c4 ? kC4Windows : Index{1} << 24), window_length(options.length, kDefaultWindow, limits.context)};
+  const WindowShape shape{options.windows.value_or(is_c4 ? kC4Windows : Index{1} << 24),
+                          window_length(options.length, kDefaultWindow, limits.context)};
   Corpus corpus = is_c4 ? open_c4(C4Split::validation, shape.count * shape.length) : Corpus(Lines(options.text));
-  Samples windows = corpus.is_tokenized() ? read_rows(corpus, limits, shape.count) : consecutive_windows(corpus, read_tokenizer(files), shape);
+  Samples windows = corpus.is_tokenized() ? read_rows(corpus, limits, shape.count)
+                                          : consecutive_windows(corpus, read_tokenizer(files), shape);
   check_samples(windows, options.text, limits.vocabulary);
-  if (token_count(windows) == std::ssize(windows)) throw InputError("{} has no window of two tokens or more to score", options.text);
+  if (token_count(windows) == std::ssize(windows))
+    throw InputError("{} has no window of two tokens or more to score", options.text);
   return windows;
 }
 
@@ -55,7 +60,8 @@ Plan plan_scoring(const Resources& resources, const std::vector<ModelToScore>& m
 }
 
 /// Collective.
-Scores score(const Session& session, const std::vector<ModelToScore>& models, const std::deque<OpenModel>& opened, const Samples& windows) {
+Scores score(const Session& session, const std::vector<ModelToScore>& models, const std::deque<OpenModel>& opened,
+             const Samples& windows) {
   const Plan plan = plan_scoring(session.resources, models, windows);
   session.commit_to(plan);
   std::vector<std::unique_ptr<WeightFeed>> owned_feeds;
@@ -63,15 +69,19 @@ Scores score(const Session& session, const std::vector<ModelToScore>& models, co
   double steps = 1;  // for the heads
   for (std::size_t i = 0; i < models.size(); ++i) {
     if (!opened.empty()) opened[i].files->prefetch(opened[i].weights.store().shards());
-    feeds.push_back(owned_feeds.emplace_back(open_feed(*session.rank.backend, opened.empty() ? nullptr : &opened[i].weights)).get());
+    feeds.push_back(
+        owned_feeds.emplace_back(open_feed(*session.rank.backend, opened.empty() ? nullptr : &opened[i].weights))
+            .get());
     steps += static_cast<double>(models[i].model.layers);
   }
   Progress progress("Scoring");
   double done = 0;
-  const Scores own = evaluate(session.rank.worker(), models, feeds, windows, plan.placement, [&] { progress.update(++done / steps); });
+  const Scores own =
+      evaluate(session.rank.worker(), models, feeds, windows, plan.placement, [&] { progress.update(++done / steps); });
   progress.update(1);
 
-  if (!std::isfinite(own.loss + own.reference_loss + own.divergence)) throw Error("the model's logits are infinite or NaN on this text");
+  if (!std::isfinite(own.loss + own.reference_loss + own.divergence))
+    throw Error("the model's logits are infinite or NaN on this text");
   Scores all;
   for (const std::string& text : session.world.all_gather(Json{own.loss, own.reference_loss, own.divergence}.dump())) {
     const auto sums = Json::parse(text).get<std::array<double, 3>>();
@@ -106,15 +116,18 @@ void run(const World& world, const EvalOptions& options) {
   std::vector<ModelToScore> models;
   for (const ModelOptions& name : names) {
     const Config config(session.from_root([&] { return opened.emplace_back(name).config.values(); }), "config.json");
-    models.push_back({describe(config), {session.from_root([&] { return opened.back().weights.form().type; }), read_grid(config)}});
+    models.push_back(
+        {describe(config), {session.from_root([&] { return opened.back().weights.form().type; }), read_grid(config)}});
   }
   const Architecture& model = models.front().model;
   const Architecture& reference = models.back().model;
   if (model.vocabulary != reference.vocabulary) {
-    throw InputError("{} has {} tokens and {} has {}, so they cannot be compared", options.source.model, model.vocabulary,
-                     options.reference, reference.vocabulary);
+    throw InputError("{} has {} tokens and {} has {}, so they cannot be compared", options.source.model,
+                     model.vocabulary, options.reference, reference.vocabulary);
   }
-  const Samples windows = session.from_root([&] { return read_windows(options, *opened.front().files, {model.vocabulary, std::min(model.context, reference.context)}); });
+  const Samples windows = session.from_root([&] {
+    return read_windows(options, *opened.front().files, {model.vocabulary, std::min(model.context, reference.context)});
+  });
   spdlog::info("{} windows, {} tokens. {}.", windows.size(), token_count(windows), session.description());
   const Scores scores = score(session, models, opened, windows);
   if (world.is_root()) print_scores(options, scores, windows);

@@ -11,7 +11,9 @@ double measure_rate(Backend& backend, DType type, bool exact, Index side) {
   constexpr double kSeconds = 0.25;
   // Not zeros, on which a GPU runs faster.
   std::vector<float> noise(side * side);
-  std::ranges::generate(noise, [random = std::minstd_rand(side)]() mutable { return std::uniform_real_distribution<float>(-1, 1)(random); });
+  std::ranges::generate(noise, [random = std::minstd_rand(side)]() mutable {
+    return std::uniform_real_distribution<float>(-1, 1)(random);
+  });
   const DeviceMatrix result = backend.copy_of(view_of(noise).reshaped(side, side));
   const DeviceMatrix operand = backend.allocate(type, side, side);
   backend.copy(result, operand);

@@ -43,7 +43,7 @@ int run_program(int argc, const char* const* argv) {
 }  // namespace
 }  // namespace gptq
 
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if logging itself fails
+int main(int argc, char** argv) {                    // NOLINT(bugprone-exception-escape): only if logging itself fails
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // so that a file size limit is an error with a message
   return gptq::run_program(argc, argv);
 }

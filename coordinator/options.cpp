@@ -13,16 +13,20 @@ constexpr Index kMostSamples = Index{1} << 20;
 constexpr Index kLongestSample = Index{1} << 20;
 
 void add_model(CLI::App& command, ModelOptions& options) {
-  command.add_option("MODEL", options.model, "A folder, a hub id, or a short name such as falcon-40b")->required()->type_name("");
+  command.add_option("MODEL", options.model, "A folder, a hub id, or a short name such as falcon-40b")
+      ->required()
+      ->type_name("");
   command.add_option("--revision", options.revision, "Its branch, tag or commit on the hub [main]")->type_name("REV");
 }
 
-void add_count(CLI::App& command, const std::string& name, std::optional<Index>& count, Index least, Index most, const std::string& help) {
+void add_count(CLI::App& command, const std::string& name, std::optional<Index>& count, Index least, Index most,
+               const std::string& help) {
   command.add_option(name, count, help)->check(CLI::Range(least, most).description(""))->type_name("N");
 }
 
 void add_calibration(CLI::App& command, CalibrationOptions& options) {
-  command.add_option("--calibration", options.source, "auto, self, c4, or a file of text or JSON Lines [auto]")->type_name("SOURCE");
+  command.add_option("--calibration", options.source, "auto, self, c4, or a file of text or JSON Lines [auto]")
+      ->type_name("SOURCE");
   add_count(command, "--samples", options.samples, 1, kMostSamples, "Calibration samples [by the model's size]");
   add_count(command, "--seq-len", options.length, 1, kLongestSample, "Tokens in each [512 or 2048]");
   command.add_option("--seed", options.seed, "For choosing or writing the samples [0]")->type_name("N");
@@ -48,7 +52,8 @@ void add_machine(CLI::App& command, MachineOptions& options) {
   add_device(command, options.device);
   add_size("--gpu-memory", options.gpu_memory, "For each rank, such as 8GiB [what is free]");
   add_size("--host-memory", options.host_memory, "Each rank's whole resident set [what is free]");
-  command.add_option("--scratch", options.scratch, "For activations that do not fit in memory [$TMPDIR]")->type_name("DIR");
+  command.add_option("--scratch", options.scratch, "For activations that do not fit in memory [$TMPDIR]")
+      ->type_name("DIR");
 }
 
 CLI::App* add_quantize(CLI::App& app, QuantizeOptions& options) {
@@ -56,7 +61,8 @@ CLI::App* add_quantize(CLI::App& app, QuantizeOptions& options) {
   add_model(command, options.source);
   command.add_option("-o,--output", options.output, "The folder to write [./NAME-gptq]")->type_name("DIR");
   command.add_option("--bits", options.bits, "2, 3, 4 or 8 [4]")->type_name("N");
-  command.add_option("--group-size", options.group_size, "Inputs for each scale, or -1 for all [128, 64 or 32]")->type_name("N");
+  command.add_option("--group-size", options.group_size, "Inputs for each scale, or -1 for all [128, 64 or 32]")
+      ->type_name("N");
   add_calibration(command, options.calibration);
   add_machine(command, options.machine);
   command.add_flag("--dry-run", options.dry_run, "Print the plan, from config.json alone");

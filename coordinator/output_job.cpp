@@ -67,7 +67,8 @@ Index OutputJob::begin(Backend& backend, const Samples& samples) {
   checkpoint_.begin(settings_, samples);
   fs::remove(output_ / "config.json");  // it is not a whole model, so it must not look like one
   writer_.emplace(*weights_, grid_, checkpoint_.folder() / "staging");
-  require_disk_space(output_, output_bytes(model_, weights_->form().type, grid_) - checkpoint_.bytes(), "the model with its checkpoint");
+  require_disk_space(output_, output_bytes(model_, weights_->form().type, grid_) - checkpoint_.bytes(),
+                     "the model with its checkpoint");
   return spiller_.emplace(backend, model_, grid_, checkpoint_, *writer_).restore();
 }
 

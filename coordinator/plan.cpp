@@ -53,8 +53,10 @@ Index most_that_fit(Index most, const std::function<bool(Index)>& fits) {
   Index low = 0;
   for (Index high = most - 1; low < high;) {
     const Index middle = (low + high + 1) / 2;
-    if (fits(middle)) low = middle;
-    else high = middle - 1;
+    if (fits(middle))
+      low = middle;
+    else
+      high = middle - 1;
   }
   return low;
 }
@@ -83,8 +85,11 @@ Plan make_plan(const Resources& resources, const Workload& workload) {
   Plan resident = cost(workload.chunks, 0);
   if (fits_gpu(resident) && fits_host(resident)) return resident;
 
-  const Index on_device = most_that_fit(workload.chunks, [&](Index count) { return on_gpu ? fits_gpu(cost(count, 0)) : fits_host(cost(count, 0)); });
-  const Index on_host = on_gpu ? most_that_fit(workload.chunks - on_device, [&](Index count) { return fits_host(cost(on_device, count)); }) : 0;
+  const Index on_device = most_that_fit(
+      workload.chunks, [&](Index count) { return on_gpu ? fits_gpu(cost(count, 0)) : fits_host(cost(count, 0)); });
+  const Index on_host = on_gpu ? most_that_fit(workload.chunks - on_device,
+                                               [&](Index count) { return fits_host(cost(on_device, count)); })
+                               : 0;
   Plan plan = cost(on_device, on_host);
   if (!fits_gpu(plan)) {
     throw DoesNotFit("the job does not fit in {} of GPU memory. The smallest budget that works is --gpu-memory {}.",
@@ -100,13 +105,16 @@ Plan make_plan(const Resources& resources, const Workload& workload) {
   return plan;
 }
 
-void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute, const Samples& samples) {
-  const auto chunks = make_chunks(samples, Communicator(resources.rank, resources.ranks), resources.traits.chunk_tokens);
+void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
+                const Samples& samples) {
+  const auto chunks =
+      make_chunks(samples, Communicator(resources.rank, resources.ranks), resources.traits.chunk_tokens);
   Index tallest = 0;
   for (const Chunk& chunk : chunks) tallest = std::max(tallest, std::ssize(chunk.tokens));
   const auto widths = buffer_widths(model);
   workload.chunks = std::ssize(chunks);
-  workload.chunk_bytes += tallest * (widths[kResidual] * size_of(DType::f32) + (widths[kFirstBranch] + widths[kSecondBranch]) * size_of(compute));
+  workload.chunk_bytes += tallest * (widths[kResidual] * size_of(DType::f32) +
+                                     (widths[kFirstBranch] + widths[kSecondBranch]) * size_of(compute));
 }
 
 Architecture shortened(Architecture model) {

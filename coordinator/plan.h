@@ -29,8 +29,8 @@ Resources resources_of(const Rank& rank, const MachineOptions& options);
 struct Workload {
   /// Runs the job's real code. Two layers are enough, as every further one allocates the same.
   std::function<void(Worker, const Placement&)> rehearse;
-  Index chunks = 0;            ///< That the rank's samples make, and that can be placed.
-  Index chunk_bytes = 0;  ///< The most that one of them takes.
+  Index chunks = 0;             ///< That the rank's samples make, and that can be placed.
+  Index chunk_bytes = 0;        ///< The most that one of them takes.
   Index coordinator_bytes = 0;  ///< Host memory that the root needs besides.
 };
 
@@ -52,7 +52,8 @@ class DoesNotFit : public InputError {
 Plan make_plan(const Resources& resources, const Workload& workload);
 
 /// Sets the workload's `chunks`, and adds to its `chunk_bytes`, for samples on their way through one model.
-void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute, const Samples& samples);
+void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
+                const Samples& samples);
 
 /// The model as a rehearsal runs it.
 Architecture shortened(Architecture model);

@@ -29,8 +29,11 @@ class LogSink final : public spdlog::sinks::base_sink<std::mutex> {
   void sink_it_(const spdlog::details::log_msg& entry) override {
     // Names come from other people's files, and must not steer the terminal.
     std::string text(entry.payload.begin(), entry.payload.end());
-    std::ranges::replace_if(text, [](unsigned char byte) { return (byte < ' ' && byte != '\n') || byte == 0x7F; }, '?');
-    const char* label = entry.level >= spdlog::level::err ? "error: " : entry.level == spdlog::level::warn ? "warning: " : "";
+    std::ranges::replace_if(
+        text, [](unsigned char byte) { return (byte < ' ' && byte != '\n') || byte == 0x7F; }, '?');
+    const char* label = entry.level >= spdlog::level::err    ? "error: "
+                        : entry.level == spdlog::level::warn ? "warning: "
+                                                             : "";
     show(fmt::format("{}{}{}\n", erase_line(), label, text));
   }
   void flush_() override {}
@@ -55,11 +58,13 @@ void Progress::update(double fraction, const std::string& detail) {
   if (!due || !spdlog::should_log(spdlog::level::info)) return;
   last_shown_ = now;
   const double elapsed = now - start_;
-  const std::string time = fraction >= 1 ? "took " + format_duration(elapsed) : format_duration(elapsed * (1 - fraction) / fraction) + " left";
+  const std::string time = fraction >= 1 ? "took " + format_duration(elapsed)
+                                         : format_duration(elapsed * (1 - fraction) / fraction) + " left";
   const std::string state = fmt::format("{:3.0f}%, {}{}{}", 100 * fraction, detail, detail.empty() ? "" : ", ", time);
   if (!is_terminal() || fraction >= 1) return spdlog::info("{}: {}", task_, state);
   constexpr std::size_t kBarWidth = 16;
-  show(fmt::format("{}{} [{:<{}}] {}", erase_line(), task_, std::string(static_cast<std::size_t>(fraction * kBarWidth), '#'), kBarWidth, state));
+  show(fmt::format("{}{} [{:<{}}] {}", erase_line(), task_,
+                   std::string(static_cast<std::size_t>(fraction * kBarWidth), '#'), kBarWidth, state));
 }
 
 }  // namespace gptq

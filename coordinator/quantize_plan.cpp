@@ -19,7 +19,8 @@ void rehearse(Worker worker, QuantizeJob job, Index layers, const Placement& pla
 
 Config read_source_config(ModelFiles& files) {
   Config config = read_config(files);
-  if (config.has("quantization_config")) throw InputError("{} is already quantized. Start from the original model.", files.name());
+  if (config.has("quantization_config"))
+    throw InputError("{} is already quantized. Start from the original model.", files.name());
   return config;
 }
 
@@ -33,12 +34,13 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
   // A replayed layer is always rehearsed too, so that a job that fits also fits when it resumes.
   QuantizeJob resumed = job;
   resumed.finished_layers = 1;
-  Workload workload{
-      .rehearse = [&](Worker worker, const Placement& placement) {
-        PhaseMeter unused([] { return 0.0; });
-        rehearse(worker, resumed, 1 + shortened(job.model).layers, placement, unused);
-      },
-      .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.stored}, false) + 2 * Spiller::layer_bytes(job.model, job.grid)};
+  Workload workload{.rehearse =
+                        [&](Worker worker, const Placement& placement) {
+                          PhaseMeter unused([] { return 0.0; });
+                          rehearse(worker, resumed, 1 + shortened(job.model).layers, placement, unused);
+                        },
+                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.stored}, false) +
+                                         2 * Spiller::layer_bytes(job.model, job.grid)};
   add_chunks(workload, resources, job.model, resources.traits.compute_type(job.stored), job.samples);
   return make_plan(resources, workload);
 }
@@ -70,10 +72,12 @@ std::vector<Index> tensor_parallel_sizes(const Architecture& model, Grid grid) {
   const HeadLayout& heads = model.attention.heads;
   std::vector<Index> sizes;
   for (Index size = 1; size <= 16; ++size) {
-    // A branch's first linears are split by outputs, which must fill whole words, and its last by whole groups of inputs.
+    // A branch's first linears are split by outputs, which must fill whole words, and its last by whole groups of
+    // inputs.
     const auto splits = [&](const Stage& stage) {
       const Index unit = grid.group_size == kPerRow ? 32 : grid.group_size;
-      return stage.then != Then::add_to_residual || size == 1 || (stage.inputs % (size * unit) == 0 && stage.inputs / size * grid.bits % 32 == 0);
+      return stage.then != Then::add_to_residual || size == 1 ||
+             (stage.inputs % (size * unit) == 0 && stage.inputs / size * grid.bits % 32 == 0);
     };
     const bool heads_split = heads.heads % size == 0 && (heads.kv_heads % size == 0 || size % heads.kv_heads == 0);
     if (heads_split && std::ranges::all_of(model.stages(), splits)) sizes.push_back(size);

@@ -3,7 +3,10 @@
 namespace gptq {
 
 ReadAhead::ReadAhead(Backend& backend, const ModelWeights& weights, Finished finished)
-    : backend_(backend), weights_(weights), finished_(finished), stages_per_layer_(std::ssize(weights.model().stages())) {
+    : backend_(backend),
+      weights_(weights),
+      finished_(finished),
+      stages_per_layer_(std::ssize(weights.model().stages())) {
   for (const Stage& stage : weights.model().stages()) slots_.push_back(make_slot(stage, weights.form()));
   for (Slot& slot : slots_) start(slot, 0);
 }

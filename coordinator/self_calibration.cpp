@@ -14,11 +14,38 @@ constexpr Index kTextLength = 64;
 constexpr float kTemperature = 1.1F;  // real text surprises a model more than its own does
 
 /// Left alone, a model writes tidy lessons. These steer it to the news, shops, forums and diaries of the web.
-constexpr std::array kOpenings{
-    "Welcome to", "Posted by", "We offer", "Last week I", "Police said", "Join us on", "Thanks for", "Hi guys, my", "Shop our", "The city council",
-    "Call today for", "So yesterday", "Located in", "In the second half,", "Free shipping on", "Shares of", "This recipe", "She was born in",
-    "Tickets for", "Has anyone tried", "Our team of", "The album", "Sorry,", "On Tuesday, the", "Download the", "I love this", "Book your",
-    "The court", "Features:", "Congratulations to", "Wow,", "By using this"};
+constexpr std::array kOpenings{"Welcome to",
+                               "Posted by",
+                               "We offer",
+                               "Last week I",
+                               "Police said",
+                               "Join us on",
+                               "Thanks for",
+                               "Hi guys, my",
+                               "Shop our",
+                               "The city council",
+                               "Call today for",
+                               "So yesterday",
+                               "Located in",
+                               "In the second half,",
+                               "Free shipping on",
+                               "Shares of",
+                               "This recipe",
+                               "She was born in",
+                               "Tickets for",
+                               "Has anyone tried",
+                               "Our team of",
+                               "The album",
+                               "Sorry,",
+                               "On Tuesday, the",
+                               "Download the",
+                               "I love this",
+                               "Book your",
+                               "The court",
+                               "Features:",
+                               "Congratulations to",
+                               "Wow,",
+                               "By using this"};
 
 /// Many short texts cover more subjects than a few long ones, and their cache is smaller. They are joined into samples.
 WindowShape shape_of_texts(WindowShape samples) {
@@ -37,7 +64,8 @@ Tokens chat_opening(ModelFiles& files, const Tokenizer& tokenizer) {
     if (settings.contains("chat_template")) chat_template = settings["chat_template"].dump();
   }
   for (const auto& [marker, rest] : {std::pair<std::string, std::string>{"<|im_start|>", "user\n"},
-                                     {"<|start_header_id|>", "user<|end_header_id|>\n\n"}, {"<|user|>", "\n"}}) {
+                                     {"<|start_header_id|>", "user<|end_header_id|>\n\n"},
+                                     {"<|user|>", "\n"}}) {
     if (chat_template.find(marker) != std::string::npos) return tokenizer.encode(marker + rest);
   }
   return {};
@@ -74,14 +102,18 @@ Plan plan_own_samples(const Resources& resources, const Architecture& model, DTy
     write_texts(worker, job, nothing, [](double /*fraction*/) {});
   };
   try {
-    return make_plan(resources, {.rehearse = rehearse, .coordinator_bytes = ReadAhead::host_bytes(model, {stored}, true)});
+    return make_plan(resources,
+                     {.rehearse = rehearse, .coordinator_bytes = ReadAhead::host_bytes(model, {stored}, true)});
   } catch (const DoesNotFit& error) {
-    throw InputError("'--calibration self' holds the whole model in memory, and {} With '--calibration c4' or a file of text, one layer is enough.", error.what());
+    throw InputError(
+        "'--calibration self' holds the whole model in memory, and {} With '--calibration c4' or a file of text, one "
+        "layer is enough.",
+        error.what());
   }
 }
 
-Samples write_own_samples(const Session& session, const Architecture& model, DType stored, const Calibration& calibration,
-                          const ModelWeights* weights) {
+Samples write_own_samples(const Session& session, const Architecture& model, DType stored,
+                          const Calibration& calibration, const ModelWeights* weights) {
   const WindowShape texts = shape_of_texts(calibration.shape);
   WritingJob job{model, stored, {}, texts.length, calibration.seed, kTemperature};
   job.prompts = session.from_root([&] { return make_prompts(weights->store().files(), job.model, texts, job.seed); });
@@ -89,7 +121,8 @@ Samples write_own_samples(const Session& session, const Architecture& model, DTy
 
   Progress progress("Writing calibration text");
   const auto feed = open_feed(*session.rank.backend, weights);
-  const Samples own = write_texts(session.rank.worker(), job, *feed, [&](double fraction) { progress.update(fraction); });
+  const Samples own =
+      write_texts(session.rank.worker(), job, *feed, [&](double fraction) { progress.update(fraction); });
   session.rank.backend->reserve(0);
 
   Tokens joined;
@@ -97,7 +130,8 @@ Samples write_own_samples(const Session& session, const Architecture& model, DTy
     for (const Tokens& text : Json::parse(share).get<Samples>()) joined.insert(joined.end(), text.begin(), text.end());
   }
   Samples samples;
-  for (const Range sample : pieces_of({0, calibration.shape.count * calibration.shape.length}, calibration.shape.length)) {
+  for (const Range sample :
+       pieces_of({0, calibration.shape.count * calibration.shape.length}, calibration.shape.length)) {
     samples.emplace_back(joined.begin() + sample.begin, joined.begin() + sample.end);
   }
   return samples;

@@ -14,7 +14,8 @@ Session::Session(const World& all, const MachineOptions& options)
 void Session::commit_to(const Plan& plan) const {
   if (plan.scratch_bytes > 0) {
     File::anonymous(plan.placement.scratch);  // fails now if it ever will
-    require_disk_space(plan.placement.scratch, plan.scratch_bytes, "--scratch, for activations that do not fit in memory,");
+    require_disk_space(plan.placement.scratch, plan.scratch_bytes,
+                       "--scratch, for activations that do not fit in memory,");
     spdlog::info("Keeping {} of activations in {}", format_size(plan.scratch_bytes), plan.placement.scratch);
   }
   rank.backend->reserve(plan.arena_bytes);

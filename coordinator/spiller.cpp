@@ -8,10 +8,12 @@
 
 namespace gptq {
 
-Spiller::Spiller(Backend& backend, const Architecture& model, Grid grid, const Checkpoint& checkpoint, ModelWriter& writer)
+Spiller::Spiller(Backend& backend, const Architecture& model, Grid grid, const Checkpoint& checkpoint,
+                 ModelWriter& writer)
     : model_(model), stages_(model.stages()), checkpoint_(checkpoint), writer_(writer) {
   for (QuantizedLayer* layer : {&filling_, &leaving_}) {
-    for (const Stage& stage : stages_) layer->stages.push_back(backend.allocate_host_packed(grid, stage.inputs, stage.outputs()));
+    for (const Stage& stage : stages_)
+      layer->stages.push_back(backend.allocate_host_packed(grid, stage.inputs, stage.outputs()));
     layer->damping.resize(stages_.size());
   }
 }
@@ -23,7 +25,8 @@ Index Spiller::layer_bytes(const Architecture& model, Grid grid) {
 }
 
 Index Spiller::restore() {
-  for (; restored_ < model_.layers && checkpoint_.read_layer(restored_, stages_, filling_); ++restored_) writer_.write_layer(restored_, filling_);
+  for (; restored_ < model_.layers && checkpoint_.read_layer(restored_, stages_, filling_); ++restored_)
+    writer_.write_layer(restored_, filling_);
   progress_.emplace(restored_ > 0 ? "Replaying" : "Quantizing");
   return restored_;
 }
@@ -62,7 +65,8 @@ void Spiller::inspect(Index layer) const {
         if (all_finite(scales.row_block({group, group + 1}))) continue;
         throw InputError("{} has weights so large that their scale does not fit float16", module);
       }
-      if (filling_.damping[i] != kDefaultDamping) spdlog::warn("{} needed a damping of {}", module, filling_.damping[i]);
+      if (filling_.damping[i] != kDefaultDamping)
+        spdlog::warn("{} needed a damping of {}", module, filling_.damping[i]);
     }
   }
 }

@@ -15,6 +15,14 @@ DeviceMatrix Backend::allocate(DType type, Index rows, Index cols) {
   return {{block_.get() + offset, [this, offset](std::byte*) { arena_.give_back(offset); }}, type, rows, cols};
 }
 
+DeviceMatrix Backend::allocate_operand(DType type, Index rows, Index cols) {
+  constexpr Index kCacheLine = 64;
+  const bool collides = traits().kind == DeviceKind::cpu && cols * size_of(type) % 1024 == 0;
+  DeviceMatrix matrix = allocate(type, rows, cols + (collides ? kCacheLine / size_of(type) : 0));
+  matrix.cols = cols;
+  return matrix;
+}
+
 DevicePacked Backend::allocate_packed(Grid grid, Index inputs, Index outputs) {
   return {allocate(DType::i32, grid.words(inputs), outputs), allocate(DType::f16, grid.groups(inputs), outputs)};
 }

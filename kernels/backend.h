@@ -62,8 +62,11 @@ class Backend {
 
   /// Takes the one block from which every DeviceMatrix comes, in place of the last. No matrix may be alive.
   void reserve(Index bytes);
-  /// Not initialized. Costs no call to the device, and may be dropped while work on it is still queued.
+  /// Contiguous, and not initialized. Costs no call to the device, and may be dropped while work on it is still queued.
   DeviceMatrix allocate(DType type, Index rows, Index cols);
+  /// The same for an operand of products. It need not be contiguous: on a CPU, rows that are a multiple of 1 KiB apart
+  /// fall into the same cache sets, which halves the speed of a thin product.
+  DeviceMatrix allocate_operand(DType type, Index rows, Index cols);
   DevicePacked allocate_packed(Grid grid, Index inputs, Index outputs);
   /// A new matrix with the same type, shape and contents.
   DeviceMatrix copy_of(HostView source);

@@ -25,7 +25,7 @@ std::vector<float> damped(std::vector<float> rising, float damping) {
 
 Factor::Factor(Backend& backend, RowSharing& ranks, DeviceMatrix hessian, float damping, const std::string& subject)
     : matrix_(std::move(hessian)),
-      tiles_(backend.allocate(DType::f32, size(), panel_width(size()))),
+      tiles_(backend.allocate_operand(DType::f32, size(), panel_width(size()))),
       order_(backend.allocate(DType::i32, 1, size())),
       position_(backend.allocate(DType::i32, 1, size())),
       pivots_(backend.allocate(DType::f32, 1, size())),

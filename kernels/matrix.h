@@ -60,7 +60,7 @@ struct View {
 using HostView = View<Space::host>;
 using DeviceView = View<Space::device>;
 
-/// A contiguous matrix that keeps its memory alive. Copies share that memory.
+/// A matrix that keeps its memory alive. Copies share that memory.
 template <Space S>
 class Matrix : public View<S> {
  public:

@@ -33,7 +33,8 @@ class RehearsalBackend final : public Backend {
   }
   /// Results that the host looks at are all ones, which pass every check on them.
   std::unique_ptr<Transfer> download(DeviceView /*source*/, HostView target) override {
-    if (target.type == DType::f32 && std::less<>()(target.data, nowhere())) std::ranges::fill(target.span<float>(), 1.0F);
+    if (target.type == DType::f32 && std::less<>()(target.data, nowhere()))
+      std::ranges::fill(target.span<float>(), 1.0F);
     return std::make_unique<Transfer>();
   }
 
@@ -73,8 +74,7 @@ class RehearsalBackend final : public Backend {
   }
 
   void count(Index flops_per_step, Index steps) {
-    flops_ +=
-        static_cast<double>(flops_per_step) * static_cast<double>(steps);
+    flops_ += static_cast<double>(flops_per_step) * static_cast<double>(steps);
   }
 
   DeviceTraits traits_;

@@ -16,7 +16,7 @@ std::vector<Range> reversed(std::vector<Range> ranges) {
 // already done, another over the blocks already done in this panel, and the sweep's own work inside a block.
 void round_with_feedback(Backend& backend, const Factor& factor, Grid grid, DeviceView weights, DeviceView scales,
                          DeviceView codes) {
-  const DeviceMatrix feedback = backend.allocate(DType::f32, panel_width(factor.size()), weights.cols);
+  const DeviceMatrix feedback = backend.allocate_operand(DType::f32, panel_width(factor.size()), weights.cols);
   for (const Range panel : reversed(factor.panels())) {
     const DeviceView tile = factor.tile(panel);
     const DeviceView rows = weights.row_block(panel);
@@ -44,7 +44,7 @@ void round_with_feedback(Backend& backend, const Factor& factor, Grid grid, Devi
 
 void solve_slab(Backend& backend, const Factor& factor, Grid grid, DeviceView source, const DevicePackedView& result) {
   const Index padded = round_up(source.rows, kOutputPadding);
-  const DeviceMatrix weights = backend.allocate(DType::f32, factor.size(), padded);
+  const DeviceMatrix weights = backend.allocate_operand(DType::f32, factor.size(), padded);
   const DeviceMatrix scales = backend.allocate(DType::f32, grid.groups(factor.size()), padded);
   const DeviceMatrix codes = backend.allocate(DType::u8, factor.size(), padded);
 

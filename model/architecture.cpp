@@ -23,7 +23,12 @@ Range Stage::outputs_of(const Linear& linear) const {
 
 std::vector<Stage> Architecture::stages() const {
   const auto opening = [&](const Branch& branch, Then then, Buffer target, Index width) {
-    return Stage{.norm = branch.norm, .inputs = hidden, .linears = branch.in, .then = then, .target = target, .result_width = width};
+    return Stage{.norm = branch.norm,
+                 .inputs = hidden,
+                 .linears = branch.in,
+                 .then = then,
+                 .target = target,
+                 .result_width = width};
   };
   const auto closing = [&](const Branch& branch, const Stage& opened) {
     return Stage{.inputs = opened.result_width,
@@ -33,7 +38,8 @@ std::vector<Stage> Architecture::stages() const {
                  .result_width = hidden};
   };
   const bool parallel = residual == Residual::parallel;
-  const Stage qkv = opening(attention.modules, Then::attend, kFirstBranch, attention.heads.heads * attention.heads.head_size);
+  const Stage qkv =
+      opening(attention.modules, Then::attend, kFirstBranch, attention.heads.heads * attention.heads.head_size);
   Stage up = opening(mlp.modules, Then::activate, parallel ? kSecondBranch : kFirstBranch, mlp.modules.in[0].outputs);
   if (!parallel) return {qkv, closing(attention.modules, qkv), up, closing(mlp.modules, up)};
 
@@ -43,7 +49,8 @@ std::vector<Stage> Architecture::stages() const {
 }
 
 Stage Architecture::head() const {
-  return {.norm = names.final_norm, .inputs = hidden, .linears = {{names.head, vocabulary}}, .result_width = vocabulary};
+  return {
+      .norm = names.final_norm, .inputs = hidden, .linears = {{names.head, vocabulary}}, .result_width = vocabulary};
 }
 
 std::string Architecture::prefix(Index layer) const {

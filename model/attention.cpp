@@ -19,7 +19,8 @@ Attention::Attention(Backend& backend, const Architecture::Attention& descriptio
 KvCache Attention::make_cache(DType type, Index sequences, Index capacity) const {
   const Index padded = round_up(capacity, kKeyAlignment);
   const Index rows = sequences * layout_.kv_heads * padded;
-  KvCache cache{backend_.allocate(type, rows, layout_.head_size), backend_.allocate(type, rows, layout_.head_size), padded};
+  KvCache cache{backend_.allocate(type, rows, layout_.head_size), backend_.allocate(type, rows, layout_.head_size),
+                padded};
   // Masked values still enter the product, times zero, so they must be finite.
   backend_.zero(cache.values.reshaped(sequences * layout_.kv_heads, padded * layout_.head_size));
   backend_.zero(cache.keys.reshaped(sequences * layout_.kv_heads, padded * layout_.head_size));
@@ -28,11 +29,13 @@ KvCache Attention::make_cache(DType type, Index sequences, Index capacity) const
 
 void Attention::attend(DeviceView qkv, Run run, KvCache& cache, DeviceView y) const {
   const DeviceMatrix queries = backend_.allocate(qkv.type, run.tokens() * layout_.heads, layout_.head_size);
-  const Heads heads{layout_, run.sequences, run.length, cache.length, cache.capacity, queries, cache.keys, cache.values};
+  const Heads heads{layout_,        run.sequences, run.length, cache.length,
+                    cache.capacity, queries,       cache.keys, cache.values};
   backend_.split_heads(qkv, rotary_, heads);
 
   const DeviceTraits traits = backend_.traits();
-  const Index tile = std::clamp<Index>(traits.score_elements / (layout_.group() * cache.capacity), 1, traits.query_tile);
+  const Index tile =
+      std::clamp<Index>(traits.score_elements / (layout_.group() * cache.capacity), 1, traits.query_tile);
   for (const Range positions : pieces_of({0, run.length}, tile)) attend_tile(heads, positions);
 
   backend_.merge_heads(heads, y);

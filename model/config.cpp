@@ -9,7 +9,8 @@ Config::Config(OrderedJson values, std::string source) : values_(std::move(value
 }
 
 template <class T, class IsValid>
-T Config::get(const std::string& key, const std::optional<T>& otherwise, std::string_view wanted, IsValid is_valid) const {
+T Config::get(const std::string& key, const std::optional<T>& otherwise, std::string_view wanted,
+              IsValid is_valid) const {
   if (!has(key)) {
     if (!otherwise) throw InputError("{}: '{}' is missing", source_, key);
     return *otherwise;
@@ -24,11 +25,13 @@ Index Config::size(const std::string& key, std::optional<Index> otherwise) const
 }
 
 double Config::positive(const std::string& key, std::optional<double> otherwise) const {
-  return get(key, otherwise, "a positive number", [](const OrderedJson& value) { return value.is_number() && value > 0; });
+  return get(key, otherwise, "a positive number",
+             [](const OrderedJson& value) { return value.is_number() && value > 0; });
 }
 
 bool Config::flag(const std::string& key, bool otherwise) const {
-  return get(key, std::optional(otherwise), "true or false", [](const OrderedJson& value) { return value.is_boolean(); });
+  return get(key, std::optional(otherwise), "true or false",
+             [](const OrderedJson& value) { return value.is_boolean(); });
 }
 
 std::string Config::text(const std::string& key, std::optional<std::string> otherwise) const {

@@ -3,13 +3,18 @@
 namespace gptq {
 
 Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest)
-    : backend_(backend), norm_(model.norm), activation_(model.mlp.activation), compute_(compute), attention_(backend, model.attention, longest) {}
+    : backend_(backend),
+      norm_(model.norm),
+      activation_(model.mlp.activation),
+      compute_(compute),
+      attention_(backend, model.attention, longest) {}
 
-DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceMatrix& normed) const {
+DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source,
+                          DeviceMatrix& normed) const {
   if (stage.norm.empty()) return source;
   const DeviceStage tensors{.vectors = weights.vectors};
   const DeviceView bias = norm_.kind == NormKind::layer ? tensors.norm_bias(stage) : DeviceView{};
-  normed = backend_.allocate(compute_, source.rows, source.cols);
+  normed = backend_.allocate_operand(compute_, source.rows, source.cols);
   backend_.normalize({norm_.kind, norm_.epsilon, tensors.norm_weight(stage), bias}, source, normed);
   return normed;
 }
@@ -20,7 +25,8 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
   const DeviceView x = input(stage, weights, source, normed);
 
   // The product goes straight to the target wherever it has the target's shape.
-  const DeviceMatrix own = stage.outputs() == target.cols ? DeviceMatrix{} : backend_.allocate(compute_, x.rows, stage.outputs());
+  const DeviceMatrix own =
+      stage.outputs() == target.cols ? DeviceMatrix{} : backend_.allocate_operand(compute_, x.rows, stage.outputs());
   const DeviceView product = own.empty() ? target : own.top(x.rows);
   backend_.multiply({.a = x,
                      .b = weights.matrix,

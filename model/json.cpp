@@ -11,10 +11,14 @@ bool nested_too_deeply(std::string_view text) {
   int depth = 0;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size() && depth <= kDeepest; ++i) {
-    if (text[i] == '\\') ++i;
-    else if (text[i] == '"') in_string = !in_string;
-    else if (!in_string && (text[i] == '[' || text[i] == '{')) ++depth;
-    else if (!in_string && (text[i] == ']' || text[i] == '}')) --depth;
+    if (text[i] == '\\')
+      ++i;
+    else if (text[i] == '"')
+      in_string = !in_string;
+    else if (!in_string && (text[i] == '[' || text[i] == '{'))
+      ++depth;
+    else if (!in_string && (text[i] == ']' || text[i] == '}'))
+      --depth;
   }
   return depth > kDeepest;
 }

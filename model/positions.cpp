@@ -32,7 +32,8 @@ Stretch yarn_stretch(const Config& rope, double trained_length, double theta, do
   const double slow = pair_making(rope.positive("beta_slow", 1));
   const double first = std::max(whole ? std::floor(fast) : fast, 0.0);
   const double last = std::min(whole ? std::ceil(slow) : slow, head_size - 1);
-  return [=](Index i, double /*frequency*/) { return (static_cast<double>(i) - first) / std::max(last - first, 0.001); };
+  return
+      [=](Index i, double /*frequency*/) { return (static_cast<double>(i) - first) / std::max(last - first, 0.001); };
 }
 
 void refuse_unknown_keys(const Config& rope) {

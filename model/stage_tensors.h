@@ -22,13 +22,16 @@ struct StageTensors {
   static Index vector_count(const Stage& stage) { return 2 * stage.inputs + stage.outputs(); }
   static Index matrix_bytes(const Stage& stage, WeightForm form) {
     if (!form.grid) return stage.inputs * stage.outputs() * size_of(form.type);
-    return (form.grid->words(stage.inputs) * size_of(DType::i32) + form.grid->groups(stage.inputs) * size_of(DType::f16)) *
+    return (form.grid->words(stage.inputs) * size_of(DType::i32) +
+            form.grid->groups(stage.inputs) * size_of(DType::f16)) *
            stage.outputs();
   }
 
   // A vector that the model lacks is all zeros.
   [[nodiscard]] View<S> norm_weight(const Stage& stage) const { return vectors.col_block({0, stage.inputs}); }
-  [[nodiscard]] View<S> norm_bias(const Stage& stage) const { return vectors.col_block({stage.inputs, 2 * stage.inputs}); }
+  [[nodiscard]] View<S> norm_bias(const Stage& stage) const {
+    return vectors.col_block({stage.inputs, 2 * stage.inputs});
+  }
   [[nodiscard]] View<S> bias(const Stage& stage) const { return vectors.col_block({2 * stage.inputs, vectors.cols}); }
 
   /// [outputs, inputs]

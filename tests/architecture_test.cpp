@@ -11,13 +11,23 @@ namespace {
 using testing::ElementsAre;
 
 Config legacy_falcon_40b() {
-  return {{{"model_type", "RefinedWeb"}, {"auto_map", {{"AutoConfig", "configuration_RW.RWConfig"}}}, {"hidden_size", 8192}, {"n_head", 128},
-           {"n_head_kv", 8}, {"n_layer", 60}, {"parallel_attn", true}, {"vocab_size", 65024}},
+  return {{{"model_type", "RefinedWeb"},
+           {"auto_map", {{"AutoConfig", "configuration_RW.RWConfig"}}},
+           {"hidden_size", 8192},
+           {"n_head", 128},
+           {"n_head_kv", 8},
+           {"n_layer", 60},
+           {"parallel_attn", true},
+           {"vocab_size", 65024}},
           "config.json"};
 }
 
 Config falcon_7b() {
-  return tiny_falcon({{"hidden_size", 4544}, {"num_attention_heads", 71}, {"num_kv_heads", 71}, {"num_hidden_layers", 32}, {"vocab_size", 65024}});
+  return tiny_falcon({{"hidden_size", 4544},
+                      {"num_attention_heads", 71},
+                      {"num_kv_heads", 71},
+                      {"num_hidden_layers", 32},
+                      {"vocab_size", 65024}});
 }
 
 TEST(Falcon, LegacyConfigIsReadAndRewrittenForTodaysLoaders) {
@@ -39,7 +49,9 @@ TEST(Falcon, MultiQueryHasOneKeyValueHeadAndOneHessianForBothBranches) {
 }
 
 TEST(Config, OldAndNewSpellingsOfRopeAgree) {
-  const auto frequencies = [](const OrderedJson& changes) { return describe(tiny_llama(changes)).attention.rotary->frequencies; };
+  const auto frequencies = [](const OrderedJson& changes) {
+    return describe(tiny_llama(changes)).attention.rotary->frequencies;
+  };
   const auto modern = frequencies({{"rope_parameters", {{"rope_type", "linear"}, {"factor", 2}, {"rope_theta", 500}}}});
   EXPECT_EQ(frequencies({{"rope_theta", 500}, {"rope_scaling", {{"type", "linear"}, {"factor", 2}}}}), modern);
   EXPECT_NE(frequencies({{"rope_theta", 500}}), modern);
@@ -74,7 +86,10 @@ TEST(Grid, DefaultGroupIsTheLargestThatDividesEveryWidth) {
   EXPECT_EQ(default_group_size(describe(falcon_7b())), 64);
   EXPECT_EQ(default_group_size(describe(tiny_llama({{"intermediate_size", 96}}))), 32);
   EXPECT_THAT(refusal_of([] { check_grid({4, 128}, describe(falcon_7b())); }), HasSubstr("These do: 64, 32, -1"));
-  EXPECT_THAT(refusal_of([] { check_grid({3, 32}, describe(tiny_llama({{"num_key_value_heads", 1}}))); }), HasSubstr("k_proj"));
+  EXPECT_THAT(refusal_of([] {
+                check_grid({3, 32}, describe(tiny_llama({{"num_key_value_heads", 1}})));
+              }),
+              HasSubstr("k_proj"));
 }
 
 TEST(Grid, TensorParallelSizesKeepHeadsAndGroupsWhole) {

@@ -29,12 +29,14 @@ TEST_P(ChunkStores, GiveBackWhatWasWrittenAndUpdated) {
     visit(Access::write, [&](Range rows, DeviceView chunk) { backend->copy(views[0].row_block(rows), chunk); });
     visit(Access::update, [&](Range /*rows*/, DeviceView chunk) { backend->add_bias(views[1], chunk); });
     visit(Access::read, [&](Range rows, DeviceView chunk) { backend->copy(chunk, views[2].row_block(rows)); });
-    EXPECT_NO_THROW(fixture.expect(views[2], {47, 5, [&](Index i, Index j) { return values(i, j) + bias(0, j); }}, 0, "chunk"))
+    EXPECT_NO_THROW(
+        fixture.expect(views[2], {47, 5, [&](Index i, Index j) { return values(i, j) + bias(0, j); }}, 0, "chunk"))
         << on_device << " on the device, " << on_host << " on the host";
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, ChunkStores, testing::Values("Cpu", "Cuda"), [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Backends, ChunkStores, testing::Values("Cpu", "Cuda"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace gptq::test

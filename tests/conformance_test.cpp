@@ -26,18 +26,23 @@ class Conformance : public testing::TestWithParam<std::tuple<Device, std::size_t
 TEST_P(Conformance, MatchesFp64) {
   const auto [device, check] = GetParam();
   if (device.target == 0 && visible_gpus().empty()) GTEST_SKIP() << "there is no GPU";
-  if (device.target != 0 && (hwy::SupportedTargets() & device.target) == 0) GTEST_SKIP() << "this CPU lacks the instructions";
+  if (device.target != 0 && (hwy::SupportedTargets() & device.target) == 0)
+    GTEST_SKIP() << "this CPU lacks the instructions";
   hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & device.target);
   const auto backend = device.target == 0 ? open_gpu(0) : make_cpu_backend(2);
   backend->reserve(conformance::kDeviceBytes);
   EXPECT_NO_THROW(conformance::all_checks()[check].run(*backend));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Backends, Conformance,
-    testing::Combine(testing::Values(Device{"Avx512", HWY_AVX3}, Device{"Avx2", HWY_AVX2}, Device{"Portable", HWY_EMU128 | HWY_SCALAR}, Device{"Cuda", 0}),
-                     testing::Range<std::size_t>(0, conformance::all_checks().size())),
-    [](const auto& test) { return std::get<0>(test.param).name + ('_' + conformance::all_checks()[std::get<1>(test.param)].name); });
+INSTANTIATE_TEST_SUITE_P(Backends, Conformance,
+                         testing::Combine(testing::Values(Device{"Avx512", HWY_AVX3}, Device{"Avx2", HWY_AVX2},
+                                                          Device{"Portable", HWY_EMU128 | HWY_SCALAR},
+                                                          Device{"Cuda", 0}),
+                                          testing::Range<std::size_t>(0, conformance::all_checks().size())),
+                         [](const auto& test) {
+                           return std::get<0>(test.param).name +
+                                  ('_' + conformance::all_checks()[std::get<1>(test.param)].name);
+                         });
 
 TEST(Arena, ReusesTheLowestGapAndRefusesToGrow) {
   Arena arena;

@@ -20,7 +20,8 @@ std::string replaced(const std::string& text, const char* from, const char* to) 
 
 class Corpora : public InFolder {
  protected:
-  Samples sampled(const std::string& name, const std::string& contents, WindowShape shape = {4, 16}, std::uint64_t seed = 0) {
+  Samples sampled(const std::string& name, const std::string& contents, WindowShape shape = {4, 16},
+                  std::uint64_t seed = 0) {
     Corpus corpus(Lines(write(name, contents)));
     return sample_windows(corpus, tokenizer_, shape, seed);
   }
@@ -37,7 +38,8 @@ TEST_F(Corpora, PlainTextGivesTheSameTokensHoweverItWasSaved) {
   const std::string text = some_text(3000);
   const Samples clean = sampled("a.txt", text, {200, 16});
   EXPECT_THAT(clean, Each(SizeIs(16)));
-  for (const std::string& variant : {"\xEF\xBB\xBF" + text, replaced(text, "\n", "\r\n"), text.substr(0, text.size() - 1), text + "\n\n", gzipped(text)}) {
+  for (const std::string& variant : {"\xEF\xBB\xBF" + text, replaced(text, "\n", "\r\n"),
+                                     text.substr(0, text.size() - 1), text + "\n\n", gzipped(text)}) {
     EXPECT_EQ(sampled("b.TXT", variant, {200, 16}), clean);
   }
 }
@@ -51,7 +53,8 @@ TEST_F(Corpora, ShortRecordsAreJoinedHoweverTheyWereSaved) {
   }
   const Samples clean = sampled("plain.txt", joined);
   ASSERT_THAT(clean, SizeIs(4));
-  for (const std::string& variant : {records, "\xEF\xBB\xBF\n" + replaced(records, "\n", "\r\n \r\n"), replaced(records, "text", "Text"), gzipped(records)}) {
+  for (const std::string& variant : {records, "\xEF\xBB\xBF\n" + replaced(records, "\n", "\r\n \r\n"),
+                                     replaced(records, "text", "Text"), gzipped(records)}) {
     EXPECT_EQ(sampled("records.JSONL", variant), clean);
   }
 }
@@ -60,7 +63,8 @@ TEST_F(Corpora, WindowsComeFromAllOverAndFollowTheSeed) {
   const std::string text = std::string(40000, 'a') + std::string(40000, '-');
   const Samples windows = sampled("long.txt", text, {16, 8});
   const Token dashes = tokenizer_.encode(std::string(64, '-')).front();
-  EXPECT_THAT(std::ranges::count_if(windows, [&](const Tokens& window) { return window.front() == dashes; }), testing::AllOf(testing::Ge(3), testing::Le(13)));
+  EXPECT_THAT(std::ranges::count_if(windows, [&](const Tokens& window) { return window.front() == dashes; }),
+              testing::AllOf(testing::Ge(3), testing::Le(13)));
   EXPECT_NE(sampled("a.txt", some_text(9000), {4, 16}, 1), sampled("a.txt", some_text(9000), {4, 16}, 2));
 }
 
@@ -77,7 +81,8 @@ TEST_F(Corpora, EveryWindowStartsWithOneBosAndNeverTwo) {
   ASSERT_THAT(windows, SizeIs(30));
   for (const Tokens& window : windows) {
     EXPECT_EQ(window.front(), tokenizer_.bos());
-    EXPECT_EQ(std::ranges::adjacent_find(window, [&](Token a, Token b) { return a == b && a == tokenizer_.bos(); }), window.end());
+    EXPECT_EQ(std::ranges::adjacent_find(window, [&](Token a, Token b) { return a == b && a == tokenizer_.bos(); }),
+              window.end());
   }
 }
 
@@ -93,23 +98,25 @@ TEST_F(Corpora, ScoringWindowsAreTheWholeTextCutInOrder) {
 }
 
 TEST_F(Corpora, TokenRowsAreKeptAsTheyAreLessTheirPadding) {
-  EXPECT_EQ(rows("{\"input_ids\": [5, 99]}\n\n{\"input_ids\": []}\n{\"Input_IDs\": [0, 0, 7, 8, 0], \"attention_mask\": [0, 0, 1, 1, 0]}"),
+  EXPECT_EQ(rows("{\"input_ids\": [5, 99]}\n\n{\"input_ids\": []}\n{\"Input_IDs\": [0, 0, 7, 8, 0], "
+                 "\"attention_mask\": [0, 0, 1, 1, 0]}"),
             (Samples{{5, 99}, {7, 8}}));
 }
 
 TEST_F(Corpora, ABrokenRecordIsNamedByLine) {
   const std::vector<std::pair<std::string, const char*>> cases{
-      {R"({"input_ids": [100]})", "from 0 to 99"},  {R"({"input_ids": [-1]})", "not a token"},
-      {R"({"input_ids": [1.5]})", "not a token"},   {R"({"input_ids": [1, 2, 3, 4, 5]})", "context is 4"},
-      {R"({"text": "mixed"})", "no list"},          {R"({"input_ids": [1)", "not valid JSON"},
-      {"[1, 2]", "one object on each line"},        {"\xFF\xFE", "UTF-8"}};
+      {R"({"input_ids": [100]})", "from 0 to 99"}, {R"({"input_ids": [-1]})", "not a token"},
+      {R"({"input_ids": [1.5]})", "not a token"},  {R"({"input_ids": [1, 2, 3, 4, 5]})", "context is 4"},
+      {R"({"text": "mixed"})", "no list"},         {R"({"input_ids": [1)", "not valid JSON"},
+      {"[1, 2]", "one object on each line"},       {"\xFF\xFE", "UTF-8"}};
   for (const auto& [line, named] : cases) {
     const std::string contents = "{\"input_ids\": [1]}\n\n" + line;
     EXPECT_THAT(refusal_of([&] { rows(contents); }), testing::AllOf(HasSubstr("rows:3"), HasSubstr(named)));
   }
   EXPECT_THAT(refusal_of([&] { rows(" \n\n"); }), HasSubstr("empty"));
   EXPECT_THAT(refusal_of([&] { rows(R"({"messages": []})"); }), HasSubstr("neither"));
-  EXPECT_THAT(refusal_of([&] { sampled("cut.gz", gzipped(some_text(9000)).substr(0, 500)); }), HasSubstr("unexpected end of file"));
+  EXPECT_THAT(refusal_of([&] { sampled("cut.gz", gzipped(some_text(9000)).substr(0, 500)); }),
+              HasSubstr("unexpected end of file"));
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ class EmulatedGpu : public WithProgram {
 TEST_F(EmulatedGpu, PassesTheConformanceSuite) {
   const Outcome outcome = shell("'" GPTQ_BUILD "/emulated/gptq-dist-tests' --gtest_filter='*Cuda_*'");
   EXPECT_EQ(outcome.code, 0) << outcome.output;
-  EXPECT_THAT(outcome.output, testing::AllOf(HasSubstr("OK ] Backends/Conformance.MatchesFp64/Cuda_sweep"), Not(HasSubstr("SKIPPED"))));
+  EXPECT_THAT(outcome.output,
+              testing::AllOf(HasSubstr("OK ] Backends/Conformance.MatchesFp64/Cuda_sweep"), Not(HasSubstr("SKIPPED"))));
 }
 
 TEST_F(EmulatedGpu, IsChosenByDefaultAndQuantizesAsWellAsTheCpu) {
@@ -51,7 +52,8 @@ TEST_F(EmulatedGpu, RanksWithCardsOfTheirOwnUseNccl) {
 
 TEST_F(EmulatedGpu, RanksThatEachSeeOnlyTheirOwnCardUseNcclToo) {
   const std::string command = fmt::format("'{}' quantize model --calibration tokens.jsonl", program_);
-  const Outcome outcome = shell(fmt::format("{0} -np 1 env CUDA_VISIBLE_DEVICES=0 {1} : -np 1 env CUDA_VISIBLE_DEVICES=1 {1}", mpirun(), command));
+  const Outcome outcome = shell(fmt::format(
+      "{0} -np 1 env CUDA_VISIBLE_DEVICES=0 {1} : -np 1 env CUDA_VISIBLE_DEVICES=1 {1}", mpirun(), command));
   EXPECT_THAT(outcome.log, HasSubstr("over NCCL"));
   expect_the_cpus_quality("model-gptq");
 }
@@ -77,7 +79,8 @@ TEST_F(EmulatedGpu, AnUnusableCardIsAnErrorAndNotDaysOnTheCpu) {
   const ScopedVariable volta("EMULATED_CAPABILITY", "70");
   const Outcome outcome = run("quantize model");
   EXPECT_EQ(outcome.code, 1);
-  EXPECT_THAT(outcome.errors(), testing::ElementsAre(testing::AllOf(HasSubstr("sm_75 or newer"), HasSubstr("--device cpu"))));
+  EXPECT_THAT(outcome.errors(),
+              testing::ElementsAre(testing::AllOf(HasSubstr("sm_75 or newer"), HasSubstr("--device cpu"))));
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ namespace {
 std::vector<std::string> model_folders() {
   const char* others = std::getenv("GPTQ_MODEL_FIXTURES");
   std::vector<std::string> folders;
-  for (const auto& entry : fs::directory_iterator(others != nullptr ? others : fixtures() / "models")) folders.push_back(entry.path());
+  for (const auto& entry : fs::directory_iterator(others != nullptr ? others : fixtures() / "models"))
+    folders.push_back(entry.path());
   std::ranges::sort(folders);
   return folders;
 }
@@ -51,7 +52,8 @@ class ForwardPass : public testing::TestWithParam<std::string> {
 
 float largest_difference(std::span<const float> found, std::span<const float> wanted) {
   float largest = 0;
-  for (std::size_t i = 0; i < found.size(); ++i) largest = std::isnan(found[i]) ? INFINITY : std::max(largest, std::abs(found[i] - wanted[i]));
+  for (std::size_t i = 0; i < found.size(); ++i)
+    largest = std::isnan(found[i]) ? INFINITY : std::max(largest, std::abs(found[i] - wanted[i]));
   return largest;
 }
 
@@ -88,7 +90,9 @@ TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
     if (row % 40 == 0 || row % 40 == 39) continue;
     const auto own = std::span(logits).subspan(row * model_.vocabulary, model_.vocabulary);
     std::array<double, 3> moments{};
-    for (const double logit : own) moments = {moments[0] + std::exp(logit), moments[1] + std::exp(logit) * logit, moments[2] + std::exp(logit) * logit * logit};
+    for (const double logit : own)
+      moments = {moments[0] + std::exp(logit), moments[1] + std::exp(logit) * logit,
+                 moments[2] + std::exp(logit) * logit * logit};
     surprise += own[texts[row / 40][row % 40 + 1]] - moments[1] / moments[0];
     variance += moments[2] / moments[0] - std::pow(moments[1] / moments[0], 2);
   }

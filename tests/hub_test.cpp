@@ -14,7 +14,9 @@ class HubClient : public InFolder {
     hub_.add_file("owner/name", "model.safetensors", weights_);
   }
 
-  static std::string fetched(const std::string& file) { return read_file(open_model("owner/name", "main")->path(file)); }
+  static std::string fetched(const std::string& file) {
+    return read_file(open_model("owner/name", "main")->path(file));
+  }
   [[nodiscard]] fs::path cached(const std::string& name) const { return at("hf/hub/models--owner--name") / name; }
 
   ScopedVariable home_{"HF_HOME", at("hf")};
@@ -28,7 +30,8 @@ TEST_F(HubClient, FillsTheStandardCacheAndDownloadsOnce) {
   EXPECT_EQ(fetched("config.json"), "{}");
   EXPECT_EQ(read_file(cached("refs/main")), LocalHub::kCommit);
   // `git hash-object` of "{}".
-  EXPECT_EQ(fs::read_symlink(cached("snapshots") / LocalHub::kCommit / "config.json"), "../../blobs/9e26dfeeb6e641a33dae4961196235bdb965b21b");
+  EXPECT_EQ(fs::read_symlink(cached("snapshots") / LocalHub::kCommit / "config.json"),
+            "../../blobs/9e26dfeeb6e641a33dae4961196235bdb965b21b");
   EXPECT_TRUE(fetched("model.safetensors") == weights_);
   EXPECT_TRUE(fetched("model.safetensors") == weights_);
   EXPECT_EQ(hub_.downloads().size(), 1);
@@ -79,7 +82,8 @@ TEST_F(HubClient, KeepsNothingWithAWrongHash) {
 }
 
 TEST_F(HubClient, ReadsAHeaderWithoutTheFile) {
-  EXPECT_EQ(open_model("owner/name", "main")->peek("model.safetensors")->read_string(100, 20), weights_.substr(100, 20));
+  EXPECT_EQ(open_model("owner/name", "main")->peek("model.safetensors")->read_string(100, 20),
+            weights_.substr(100, 20));
   EXPECT_FALSE(fs::exists(cached("blobs")));
 }
 

@@ -54,7 +54,8 @@ TEST(Sizes, ReadBackAsAtLeastWhatWasPrinted) {
   EXPECT_EQ(parse_size("1.5g"), 1536 * kMiB);
   EXPECT_EQ(parse_size("22 GB"), 22'000'000'000);
   for (const char* text : {"8", "", "-1GiB", "GiB", "8 gigs"}) EXPECT_EQ(parse_size(text), std::nullopt) << text;
-  for (const Index bytes : {Index{1}, kGiB - 1, kGiB + 1, 7 * kGiB + 300 * kMiB}) EXPECT_GE(parse_size(format_size(bytes)), bytes);
+  for (const Index bytes : {Index{1}, kGiB - 1, kGiB + 1, 7 * kGiB + 300 * kMiB})
+    EXPECT_GE(parse_size(format_size(bytes)), bytes);
 }
 
 }  // namespace

@@ -20,12 +20,19 @@ class Memory : public WithProgram {
   [[nodiscard]] std::string smallest(const std::string& flag, const std::string& arguments) const {
     const std::string message = refusal(fmt::format("quantize {} {} 1MiB", arguments, flag));
     std::smatch found;
-    if (!std::regex_search(message, found, std::regex("works is " + flag + " ([0-9.]+[MG]iB)"))) throw Error("{}", message);
+    if (!std::regex_search(message, found, std::regex("works is " + flag + " ([0-9.]+[MG]iB)")))
+      throw Error("{}", message);
     return found[1];
   }
 
   void write_falcon_40b(int layers) const {
-    write("falcon/config.json", tiny_falcon({{"hidden_size", 8192}, {"num_attention_heads", 128}, {"n_head_kv", 8}, {"vocab_size", 65024}, {"num_hidden_layers", layers}}).values().dump());
+    write("falcon/config.json", tiny_falcon({{"hidden_size", 8192},
+                                             {"num_attention_heads", 128},
+                                             {"n_head_kv", 8},
+                                             {"vocab_size", 65024},
+                                             {"num_hidden_layers", layers}})
+                                    .values()
+                                    .dump());
   }
 };
 
@@ -55,24 +62,29 @@ TEST_F(Memory, TheSmallestBudgetGrowsWithNeitherDepthNorSamples) {
 
 TEST_F(Memory, ActivationsOnDiskGiveTheSameBytes) {
   write_model(tiny_falcon({{"num_hidden_layers", 2}, {"ffn_hidden_size", 512}}), at("model"));
-  write("tokens.jsonl", as_json_lines(random_samples({900, 900, 800, 800, 700, 700, 700, 600, 600, 600, 600, 600, 600, 600, 600, 600, 550, 550, 550, 550, 9})));
+  write("tokens.jsonl", as_json_lines(random_samples({900, 900, 800, 800, 700, 700, 700, 600, 600, 600, 600,
+                                                      600, 600, 600, 600, 600, 550, 550, 550, 550, 9})));
   const Index resident = quantize("unlimited")["planned_host_bytes"];
   const Index least = parse_size(smallest("--host-memory", "model --calibration tokens.jsonl")).value();
   ASSERT_LT(least, resident - 2 * kMiB);
   fs::create_directory(at("scratch"));
   for (const Index budget : {least, (least + resident) / 2}) {
     const std::string output = "in" + std::to_string(budget);
-    const Outcome outcome = run(fmt::format("quantize model --calibration tokens.jsonl -o {} --host-memory {}K --scratch scratch", output, budget / 1024));
+    const Outcome outcome = run(fmt::format(
+        "quantize model --calibration tokens.jsonl -o {} --host-memory {}K --scratch scratch", output, budget / 1024));
     EXPECT_THAT(outcome.log, HasSubstr("of activations in scratch"));
     EXPECT_TRUE(weights_of(output) == weights_of("unlimited"));
   }
   EXPECT_TRUE(fs::is_empty(at("scratch")));
-  EXPECT_THAT(refusal(fmt::format("quantize model --calibration tokens.jsonl --host-memory {} --scratch nowhere", format_size(least))), HasSubstr("nowhere"));
+  EXPECT_THAT(refusal(fmt::format("quantize model --calibration tokens.jsonl --host-memory {} --scratch nowhere",
+                                  format_size(least))),
+              HasSubstr("nowhere"));
 }
 
 TEST_F(Memory, SelfCalibrationThatDoesNotFitNamesTheOtherSources) {
   write_falcon_40b(60);
-  EXPECT_THAT(refusal("quantize falcon --dry-run --device cuda --gpu-memory 24GiB --calibration self --samples 1"), HasSubstr("'--calibration c4'"));
+  EXPECT_THAT(refusal("quantize falcon --dry-run --device cuda --gpu-memory 24GiB --calibration self --samples 1"),
+              HasSubstr("'--calibration c4'"));
 }
 
 }  // namespace

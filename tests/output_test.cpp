@@ -14,8 +14,9 @@ class Output : public InFolder {
     std::mt19937 random(seed);
     QuantizedLayer layer{.damping = std::vector(stages_.size(), 0.1F)};
     for (const Stage& stage : stages_) {
-      const HostPacked& packed = layer.stages.emplace_back(HostPacked{host_matrix(DType::i32, kGrid.words(stage.inputs), stage.outputs()),
-                                                                      host_matrix(DType::f16, kGrid.groups(stage.inputs), stage.outputs())});
+      const HostPacked& packed =
+          layer.stages.emplace_back(HostPacked{host_matrix(DType::i32, kGrid.words(stage.inputs), stage.outputs()),
+                                               host_matrix(DType::f16, kGrid.groups(stage.inputs), stage.outputs())});
       std::ranges::generate(packed.words.span<std::uint32_t>(), std::ref(random));
       std::ranges::generate(packed.scales.span<std::uint16_t>(), [&] { return 0x2000 + random() % 0x1000; });
     }
@@ -25,7 +26,8 @@ class Output : public InFolder {
   static std::string contents_of(const QuantizedLayer& layer) {
     std::string contents;
     for (const HostPacked& packed : layer.stages) {
-      for (const HostView part : {packed.view().words, packed.view().scales}) contents.append(part.at<char>(0), part.bytes());
+      for (const HostView part : {packed.view().words, packed.view().scales})
+        contents.append(part.at<char>(0), part.bytes());
     }
     return contents;
   }

@@ -23,7 +23,9 @@ class Pytorch : public WithProgram {
     std::map<std::string, std::string> tensors;
     for (const auto& [name, info] : store.table()) {
       std::string& text = tensors[name] = fmt::format("{} {} ", info.dtype, info.shape);
-      store.stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) { text += fmt::format("{:02x}", fmt::join(bytes, "")); });
+      store.stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) {
+        text += fmt::format("{:02x}", fmt::join(bytes, ""));
+      });
     }
     return tensors;
   }
@@ -32,27 +34,33 @@ class Pytorch : public WithProgram {
 TEST_F(Pytorch, BothFormsGiveTheTensorsThatWereSaved) {
   const auto wanted = tensors_in("model.safetensors", sample_file("expected.safetensors"));
   ASSERT_EQ(wanted.size(), 12);
-  for (const char* name : {"zip.bin", "zip_protocol_4.bin", "legacy.bin"}) EXPECT_EQ(tensors_in("pytorch_model.bin", sample_file(name)), wanted) << name;
+  for (const char* name : {"zip.bin", "zip_protocol_4.bin", "legacy.bin"})
+    EXPECT_EQ(tensors_in("pytorch_model.bin", sample_file(name)), wanted) << name;
 }
 
 TEST_F(Pytorch, CodeAndCutFilesAreRefused) {
-  const auto refusal_for = [&](const std::string& contents) { return refusal_of([&] { tensors_in("pytorch_model.bin", contents); }); };
+  const auto refusal_for = [&](const std::string& contents) {
+    return refusal_of([&] { tensors_in("pytorch_model.bin", contents); });
+  };
   EXPECT_THAT(refusal_for(sample_file("with_code.bin")), HasSubstr("asks for 'pathlib."));
   for (const std::string& whole : {sample_file("zip.bin"), sample_file("legacy.bin")}) {
-    for (const std::size_t kept : {std::size_t{10}, std::size_t{500}, whole.size() - 30}) EXPECT_THAT(refusal_for(whole.substr(0, kept)), HasSubstr("cut short"));
+    for (const std::size_t kept : {std::size_t{10}, std::size_t{500}, whole.size() - 30})
+      EXPECT_THAT(refusal_for(whole.substr(0, kept)), HasSubstr("cut short"));
   }
   EXPECT_THAT(refusal_for(some_text(100)), HasSubstr("not a file that torch.save wrote"));
 }
 
 TEST(Readers, TakeOrRefuseEveryMutatedFile) {
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
-  for (const char* name : {"pytorch/zip.bin", "pytorch/legacy.bin", "pytorch/expected.safetensors", "tokenizers/llama3/tokenizer.json"}) {
+  for (const char* name :
+       {"pytorch/zip.bin", "pytorch/legacy.bin", "pytorch/expected.safetensors", "tokenizers/llama3/tokenizer.json"}) {
     const std::string intact = read_file(fixtures() / name);
     ASSERT_TRUE(try_to_read(intact));
     int taken = 0;
     for (int round = 0; round < 1000; ++round) {
       std::string mutated = intact;
-      for (int change = 0; change <= round % 3; ++change) mutated[random() % mutated.size()] = intact[random() % intact.size()];
+      for (int change = 0; change <= round % 3; ++change)
+        mutated[random() % mutated.size()] = intact[random() % intact.size()];
       ASSERT_NO_THROW(taken += try_to_read(mutated) ? 1 : 0) << name << ", round " << round;
     }
     EXPECT_LT(taken, 1000) << name;
@@ -63,8 +71,15 @@ TEST(Readers, TakeOrRefuseEveryMutatedFile) {
 class Falcon40b : public WithProgram {
  protected:
   Falcon40b() {
-    const Config legacy({{"model_type", "RefinedWeb"}, {"hidden_size", 64}, {"n_head", 4}, {"n_head_kv", 2}, {"n_layer", 60}, {"parallel_attn", true},
-                         {"vocab_size", 512}, {"torch_dtype", "bfloat16"}}, "config.json");
+    const Config legacy({{"model_type", "RefinedWeb"},
+                         {"hidden_size", 64},
+                         {"n_head", 4},
+                         {"n_head_kv", 2},
+                         {"n_layer", 60},
+                         {"parallel_attn", true},
+                         {"vocab_size", 512},
+                         {"torch_dtype", "bfloat16"}},
+                        "config.json");
     write_model(legacy, at("model"));
     fs::copy(at("model"), at("published"));
     convert_to_pytorch_shards(at("published"), 9);

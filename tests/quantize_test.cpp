@@ -12,7 +12,9 @@ using testing::ElementsAre;
 
 class Quantize : public WithProgram {
  protected:
-  [[nodiscard]] TensorTable tensors_of(const std::string& folder) const { return read_safetensors_header(File::open(at(folder) / "model.safetensors")); }
+  [[nodiscard]] TensorTable tensors_of(const std::string& folder) const {
+    return read_safetensors_header(File::open(at(folder) / "model.safetensors"));
+  }
 
   [[nodiscard]] std::string tensor(const std::string& folder, const std::string& name) const {
     const TensorInfo info = tensors_of(folder).at(name);
@@ -25,7 +27,8 @@ class Quantize : public WithProgram {
     change(tensors);
     const std::string before = weights_of("model");
     const SafetensorsWriter writer(at("model/model.safetensors"), tensors);
-    for (const auto& [name, info] : tensors) writer.write(name, 0, bytes_of(std::string_view(before).substr(info.offset, info.bytes)));
+    for (const auto& [name, info] : tensors)
+      writer.write(name, 0, bytes_of(std::string_view(before).substr(info.offset, info.bytes)));
   }
 };
 
@@ -48,16 +51,19 @@ TEST_F(Quantize, WritesTheProfileThatEveryLoaderTakes) {
   EXPECT_EQ(config["quantization_config"], Json::parse(read_file(at("out/quantize_config.json"))));
   Json settings = config["quantization_config"];
   settings.erase("meta");
-  EXPECT_EQ(settings, Json::parse(R"({"quant_method": "gptq", "bits": 4, "group_size": 64, "sym": true, "desc_act": false,
+  EXPECT_EQ(settings,
+            Json::parse(R"({"quant_method": "gptq", "bits": 4, "group_size": 64, "sym": true, "desc_act": false,
     "checkpoint_format": "gptq", "lm_head": false, "modules_in_block_to_quantize": [["self_attn.q_proj", "self_attn.k_proj",
     "self_attn.v_proj"], ["self_attn.o_proj"], ["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]]})"));
   EXPECT_EQ(config["dtype"], "bfloat16");
 
   std::vector<std::string> of_module;
   for (const auto& [name, info] : tensors_of("out")) {
-    if (name.starts_with("model.layers.1.mlp.down_proj")) of_module.push_back(fmt::format("{} {} {}", name.substr(29), info.dtype, info.shape));
+    if (name.starts_with("model.layers.1.mlp.down_proj"))
+      of_module.push_back(fmt::format("{} {} {}", name.substr(29), info.dtype, info.shape));
   }
-  EXPECT_THAT(of_module, ElementsAre("g_idx I32 [192]", "qweight I32 [24, 64]", "qzeros I32 [3, 8]", "scales F16 [3, 64]"));
+  EXPECT_THAT(of_module,
+              ElementsAre("g_idx I32 [192]", "qweight I32 [24, 64]", "qzeros I32 [3, 8]", "scales F16 [3, 64]"));
   EXPECT_THAT(weights_of("out"), HasSubstr(R"("__metadata__":{"format":"pt"})"));
   for (const char* name : {"lm_head.weight", "model.embed_tokens.weight", "model.layers.2.input_layernorm.weight"}) {
     EXPECT_TRUE(tensor("out", name) == tensor("model", name)) << name;
@@ -66,14 +72,17 @@ TEST_F(Quantize, WritesTheProfileThatEveryLoaderTakes) {
 
 TEST_F(Quantize, CopiesSideFilesByteForByte) {
   const std::string odd = "\xEF\xBB\xBF{ \"a\" :1.0 }\r\n";
-  for (const char* name : {"generation_config.json", "LICENSE", "additional_chat_templates/tools.jinja", "pytorch_model.bin", ".env", "onnx/a.json"}) {
+  for (const char* name : {"generation_config.json", "LICENSE", "additional_chat_templates/tools.jinja",
+                           "pytorch_model.bin", ".env", "onnx/a.json"}) {
     write(std::string("model/") + name, odd);
   }
   quantize("out");
-  for (const char* name : {"generation_config.json", "LICENSE", "additional_chat_templates/tools.jinja", "tokenizer.json"}) {
+  for (const char* name :
+       {"generation_config.json", "LICENSE", "additional_chat_templates/tools.jinja", "tokenizer.json"}) {
     EXPECT_TRUE(read_file(at("out") / name) == read_file(at("model") / name)) << name;
   }
-  for (const char* name : {"pytorch_model.bin", ".env", "onnx", "checkpoint/staging"}) EXPECT_FALSE(fs::exists(at("out") / name)) << name;
+  for (const char* name : {"pytorch_model.bin", ".env", "onnx", "checkpoint/staging"})
+    EXPECT_FALSE(fs::exists(at("out") / name)) << name;
 }
 
 TEST_F(Quantize, MoreBitsGiveLessError) {
@@ -90,8 +99,9 @@ TEST_F(Quantize, MoreBitsGiveLessError) {
 }
 
 TEST_F(Quantize, HandlesEveryFalconLayoutAndType) {
-  for (const char* layout : {R"({"dtype": "float16"})", R"({"new_decoder_architecture": true, "num_kv_heads": 2})",
-                             R"({"multi_query": false, "parallel_attn": false, "alibi": true, "bias": true, "dtype": "float32"})"}) {
+  for (const char* layout :
+       {R"({"dtype": "float16"})", R"({"new_decoder_architecture": true, "num_kv_heads": 2})",
+        R"({"multi_query": false, "parallel_attn": false, "alibi": true, "bias": true, "dtype": "float32"})"}) {
     write_model(tiny_falcon(OrderedJson::parse(layout)), at("model"));
     fs::remove_all(at("out"));
     quantize("out");
@@ -101,11 +111,14 @@ TEST_F(Quantize, HandlesEveryFalconLayoutAndType) {
 
 TEST_F(Quantize, KeepsExactlyTheSourcesBiases) {
   write_model(tiny_llama({{"attention_bias", true}}), at("model"));
-  change_tensors([](TensorTable& tensors) { std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("o_proj.bias"); }); });
+  change_tensors([](TensorTable& tensors) {
+    std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("o_proj.bias"); });
+  });
   quantize("out", "--group-size -1 --bits 8");
   std::vector<std::string> biases;
   for (const auto& [name, info] : tensors_of("out")) {
-    if (name.starts_with("model.layers.0.") && name.ends_with(".bias")) biases.push_back(name.substr(25) + ' ' + info.dtype);
+    if (name.starts_with("model.layers.0.") && name.ends_with(".bias"))
+      biases.push_back(name.substr(25) + ' ' + info.dtype);
   }
   EXPECT_THAT(biases, ElementsAre("k_proj.bias F16", "q_proj.bias F16", "v_proj.bias F16"));
   EXPECT_LT(divergence_of("out"), 1e-3);
@@ -137,7 +150,8 @@ TEST_F(Quantize, SaysHowLittleTextThereWas) {
 
 TEST_F(Quantize, GivesTheSameBytesTwice) {
   const ScopedVariable threads("OMP_NUM_THREADS", "2");
-  for (const char* output : {"a", "b"}) ASSERT_EQ(run(fmt::format("quantize model --samples 6 --seq-len 50 -o {}", output)).code, 0);
+  for (const char* output : {"a", "b"})
+    ASSERT_EQ(run(fmt::format("quantize model --samples 6 --seq-len 50 -o {}", output)).code, 0);
   ASSERT_EQ(run("quantize model --samples 6 --seq-len 50 --seed 1 -o c").code, 0);
   EXPECT_TRUE(weights_of("a") == weights_of("b"));
   EXPECT_TRUE(read_file(at("a/checkpoint/layer-0001.h5")) == read_file(at("b/checkpoint/layer-0001.h5")));
@@ -162,7 +176,8 @@ TEST_F(Quantize, RanksWithNoSamplesStillShareTheSolve) {
   write("tokens.jsonl", as_json_lines(random_samples({250})));
   quantize("alone");
   quantize("shared", "", 3);
-  for (const char* name : {"model.layers.0.self_attn.v_proj.qweight", "model.layers.0.mlp.up_proj.qweight", "model.layers.0.mlp.up_proj.scales"}) {
+  for (const char* name : {"model.layers.0.self_attn.v_proj.qweight", "model.layers.0.mlp.up_proj.qweight",
+                           "model.layers.0.mlp.up_proj.scales"}) {
     EXPECT_TRUE(tensor("shared", name) == tensor("alone", name)) << name;
   }
   EXPECT_NEAR(divergence_of("shared", 3), divergence_of("alone"), 0.05 * divergence_of("alone"));
@@ -192,7 +207,8 @@ TEST_F(Quantize, EvalGivesThePerplexityOfTransformersLogits) {
 TEST_F(Quantize, DoctorChecksOperationsAndCollectives) {
   const Outcome outcome = run("doctor", 2);
   EXPECT_EQ(outcome.code, 0) << outcome.output << outcome.log;
-  EXPECT_THAT(outcome.output, testing::AllOf(HasSubstr("rank 1: CPU"), HasSubstr("ok      sweep"), HasSubstr("ok      collectives over MPI")));
+  EXPECT_THAT(outcome.output, testing::AllOf(HasSubstr("rank 1: CPU"), HasSubstr("ok      sweep"),
+                                             HasSubstr("ok      collectives over MPI")));
 }
 
 }  // namespace

@@ -92,9 +92,11 @@ TEST_F(Resume, SelfWrittenTextIsNotWrittenAgain) {
 
 TEST_F(Resume, AFailedWriteIsAClearErrorAndLosesNothing) {
   for (const int blocks : {4, 100}) {  // too few for the job's record, then for the model
-    const Outcome outcome = shell(fmt::format("ulimit -f {}; '{}' quantize model --calibration tokens.jsonl -o full", blocks, program_));
+    const Outcome outcome =
+        shell(fmt::format("ulimit -f {}; '{}' quantize model --calibration tokens.jsonl -o full", blocks, program_));
     EXPECT_EQ(outcome.code, 1);
-    EXPECT_THAT(outcome.errors(), testing::ElementsAre(testing::AllOf(HasSubstr("cannot write"), HasSubstr("File too large"))));
+    EXPECT_THAT(outcome.errors(),
+                testing::ElementsAre(testing::AllOf(HasSubstr("cannot write"), HasSubstr("File too large"))));
     EXPECT_FALSE(fs::exists(at("full/config.json")));
   }
   quantize("full");

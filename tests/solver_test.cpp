@@ -27,7 +27,8 @@ class Solver : public testing::Test {
 
   /// Correlated channels of unequal size.
   Doubles hessian_of(Index tokens, Index n) {
-    const Doubles x = (gaussian(tokens, n) + gaussian(tokens, 8) * gaussian(8, n)) * gaussian(n, 1).array().exp().matrix().asDiagonal();
+    const Doubles x = (gaussian(tokens, n) + gaussian(tokens, 8) * gaussian(8, n)) *
+                      gaussian(n, 1).array().exp().matrix().asDiagonal();
     return (x.transpose() * x).cast<float>().cast<double>();
   }
 
@@ -81,7 +82,8 @@ Doubles textbook_gptq(Doubles weights, Doubles hessian, const Doubles& scales, G
   Doubles inverse = hessian.inverse();
   Doubles result = weights;
   for (const Index j : order) {
-    for (Index n = 0; n < weights.rows(); ++n) result(n, j) = rounded(weights(n, j), scales(n, j / grid.group_length(weights.cols())), grid);
+    for (Index n = 0; n < weights.rows(); ++n)
+      result(n, j) = rounded(weights(n, j), scales(n, j / grid.group_length(weights.cols())), grid);
     weights -= ((weights.col(j) - result.col(j)) / inverse(j, j) * inverse.row(j)).eval();
     inverse -= (inverse.col(j) / inverse(j, j) * inverse.row(j)).eval();
   }
@@ -100,7 +102,8 @@ TEST_F(Solver, GivesTheCodesOfTheTextbookAlgorithm) {
     const Solution found = solved(factored, grid, weights);
     const Doubles wanted = textbook_gptq(weights, hessian, found.scales, grid);
     // A near tie that falls the other way in fp32 changes the rest of its row.
-    EXPECT_GE(((found.weights - wanted).rowwise().norm().array() == 0).count(), grid.bits == 8 ? 60 : 68) << grid.bits << " bits";
+    EXPECT_GE(((found.weights - wanted).rowwise().norm().array() == 0).count(), grid.bits == 8 ? 60 : 68)
+        << grid.bits << " bits";
     const Doubles plain = Doubles::NullaryExpr(70, 288, [&](Index n, Index k) {
       return rounded(weights(n, k), found.scales(n, k / grid.group_length(288)), grid);
     });
@@ -116,7 +119,8 @@ TEST_F(Solver, RetriesWithMoreDampingFromAnIntactHessian) {
   const Factor retried = factor(hessian, 1e-12F);
   EXPECT_GE(retried.damping(), 1e-4F);
   const Doubles weights = gaussian(8, 200);
-  EXPECT_EQ(solved(retried, {4, 40}, weights).weights, solved(factor(hessian, retried.damping()), {4, 40}, weights).weights);
+  EXPECT_EQ(solved(retried, {4, 40}, weights).weights,
+            solved(factor(hessian, retried.damping()), {4, 40}, weights).weights);
 }
 
 TEST_F(Solver, StaysNearTheWeightsWithFewTokensAndDeadChannels) {

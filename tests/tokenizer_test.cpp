@@ -27,7 +27,8 @@ INSTANTIATE_TEST_SUITE_P(Tokenizer, Pipelines, testing::Values("falcon", "smollm
 TEST(Tokenizer, ReadsMergesWrittenAsStrings) {
   Json description = Json::parse(description_of("smollm"));
   const Tokens wanted = Tokenizer::parse(description.dump(), "").encode(some_text(500));
-  for (Json& merge : description["model"]["merges"]) merge = fmt::format("{}", fmt::join(merge.get<std::vector<std::string>>(), " "));
+  for (Json& merge : description["model"]["merges"])
+    merge = fmt::format("{}", fmt::join(merge.get<std::vector<std::string>>(), " "));
   EXPECT_EQ(Tokenizer::parse(description.dump(), "").encode(some_text(500)), wanted);
 }
 

@@ -10,7 +10,8 @@ class Weights : public InFolder {
  protected:
   std::string refusal_of_header(const std::string& header, std::size_t data_bytes) {
     const std::uint64_t length = header.size();
-    const fs::path path = write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), 8) + header + std::string(data_bytes, '\0'));
+    const fs::path path = write("model.safetensors", std::string(reinterpret_cast<const char*>(&length), 8) + header +
+                                                         std::string(data_bytes, '\0'));
     return refusal_of([&] { read_safetensors_header(File::open(path)); });
   }
 
@@ -33,16 +34,22 @@ TEST_F(Weights, ADamagedSafetensorsFileIsRefused) {
   EXPECT_THAT(refusal_of_header(entry("F32", "[-2]", "[0, 8]"), 8), HasSubstr("impossible shape"));
   EXPECT_THAT(refusal_of_header(R"({"a": 1})", 0), HasSubstr("damaged header"));
   EXPECT_THAT(refusal_of_header("{ not JSON", 0), HasSubstr("not valid JSON"));
-  EXPECT_THAT(refusal_of([&] { TensorStore(*open_model(write("lfs/model.safetensors", "version https://git-lfs.github.com").parent_path(), "")); }), HasSubstr("git lfs pull"));
+  EXPECT_THAT(refusal_of([&] {
+                TensorStore(*open_model(
+                    write("lfs/model.safetensors", "version https://git-lfs.github.com").parent_path(), ""));
+              }),
+              HasSubstr("git lfs pull"));
 }
 
 TEST_F(Weights, MustAgreeWithTheConfig) {
   const OrderedJson grouped{{"new_decoder_architecture", true}, {"num_kv_heads", 2}};
   EXPECT_THAT(refusal_of_mismatch(tiny_falcon(grouped), tiny_falcon({{"n_head_kv", 4}})),
               HasSubstr("query_key_value.weight' has shape [128, 64], but config.json implies [192, 64]"));
-  EXPECT_THAT(refusal_of_mismatch(tiny_llama(), tiny_llama({{"num_hidden_layers", 4}})), HasSubstr("layers.3.input_layernorm.weight' is missing"));
+  EXPECT_THAT(refusal_of_mismatch(tiny_llama(), tiny_llama({{"num_hidden_layers", 4}})),
+              HasSubstr("layers.3.input_layernorm.weight' is missing"));
   EXPECT_THAT(refusal_of_mismatch(tiny_llama(), tiny_llama({{"num_hidden_layers", 2}})), HasSubstr("has no place"));
-  EXPECT_THAT(refusal_of_mismatch(tiny_llama({{"mlp_bias", true}}), tiny_llama()), HasSubstr("down_proj.bias' has no place"));
+  EXPECT_THAT(refusal_of_mismatch(tiny_llama({{"mlp_bias", true}}), tiny_llama()),
+              HasSubstr("down_proj.bias' has no place"));
 }
 
 TEST_F(Weights, AnIndexCannotNameAFileOutsideTheFolder) {

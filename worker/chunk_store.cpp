@@ -10,7 +10,7 @@ ChunkStore::ChunkStore(Backend& backend, DType type, std::vector<Range> chunks, 
   const auto rows_of_first = [&](Index first) { return first == 0 ? 0 : chunks_[first - 1].end; };
   const Index on_device = std::min(placement.device_chunks, count);
   const Index in_memory = on_device + std::min(placement.host_chunks, count - on_device);
-  on_device_ = backend.allocate(type, rows_of_first(on_device), width);
+  on_device_ = backend.allocate_operand(type, rows_of_first(on_device), width);
   on_host_ = backend.allocate_host(type, rows_of_first(in_memory) - on_device_.rows, width);
   if (in_memory < count && !placement.scratch.empty()) on_disk_.emplace(File::anonymous(placement.scratch));
 
@@ -25,7 +25,7 @@ ChunkPass::ChunkPass(ChunkStore& store, Index width, Access access) : store_(sto
   for (Index chunk = 0; chunk < std::ssize(store.chunks_); ++chunk) {
     if (is_away(chunk)) tallest = std::max(tallest, store.chunks_[chunk].size());
   }
-  for (Slot& slot : slots_) slot.device = store.backend_.allocate(store.on_device_.type, tallest, width);
+  for (Slot& slot : slots_) slot.device = store.backend_.allocate_operand(store.on_device_.type, tallest, width);
   fetch(0);
 }
 
@@ -43,7 +43,7 @@ Index ChunkPass::disk_offset(Index chunk) const {
 
 DeviceView ChunkPass::device_view(Index chunk) {
   const Range rows = store_.chunks_[chunk];
-  return (is_away(chunk) ? slot_of(chunk).device.top(rows.size()) : store_.on_device_.row_block(rows)).reshaped(rows.size(), width_);
+  return is_away(chunk) ? slot_of(chunk).device.top(rows.size()) : store_.on_device_.block(rows, {0, width_});
 }
 
 HostView ChunkPass::host_view(Index chunk) const {
@@ -58,8 +58,10 @@ DeviceView ChunkPass::next() {
   put_back(current_++);
   fetch(current_ + 1);
   if (is_away(current_)) {
-    if (access_ == Access::write) settle(slot_of(current_));
-    else slot_of(current_).transfer->precede_later_work();
+    if (access_ == Access::write)
+      settle(slot_of(current_));
+    else
+      slot_of(current_).transfer->precede_later_work();
   }
   return device_view(current_);
 }
@@ -87,7 +89,8 @@ void ChunkPass::put_back(Index chunk) {
 
 void ChunkPass::settle(Slot& slot) {
   slot.transfer.reset();
-  if (const auto chunk = std::exchange(slot.unwritten, std::nullopt)) store_.on_disk_->write(disk_offset(*chunk), host_view(*chunk).span());
+  if (const auto chunk = std::exchange(slot.unwritten, std::nullopt))
+    store_.on_disk_->write(disk_offset(*chunk), host_view(*chunk).span());
 }
 
 }  // namespace gptq

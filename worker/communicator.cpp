@@ -22,7 +22,8 @@ class MpiCommunicator final : public Communicator {
   }
 
   void all_gather(DeviceView matrix) override {
-    for (int owner = 0; owner < size(); ++owner) broadcast_from(owner, matrix.row_block(share_of(matrix.rows, owner, size())));
+    for (int owner = 0; owner < size(); ++owner)
+      broadcast_from(owner, matrix.row_block(share_of(matrix.rows, owner, size())));
   }
 
  private:
@@ -56,7 +57,8 @@ std::unique_ptr<Communicator> make_mpi_communicator(const World& world, Backend&
 
 std::unique_ptr<Communicator> make_nccl_communicator(const World& world, Backend& backend) {
   void* make = module_symbol("libgptq-dist-nccl.so", "gptq_make_nccl_communicator");
-  const NcclSetup setup{world.rank(), world.size(), backend.queue(), [&](const std::string& id) { return world.broadcast(id); }};
+  const NcclSetup setup{world.rank(), world.size(), backend.queue(),
+                        [&](const std::string& id) { return world.broadcast(id); }};
   return std::unique_ptr<Communicator>(reinterpret_cast<decltype(&gptq_make_nccl_communicator)>(make)(setup));
 }
 

@@ -15,7 +15,8 @@ class Logits {
         states_(std::move(states)),
         weights_(IncomingStage(worker, feed, head_, {scored.form.type}).unpack(DType::f32)),
         residual_(states_->pass(kResidual, head_.inputs, Access::read)),
-        buffer_(worker.backend.allocate(DType::f32, std::clamp<Index>(kLogitsAtOnce / head_.outputs(), 128, 1024), head_.outputs())) {}
+        buffer_(worker.backend.allocate_operand(
+            DType::f32, std::clamp<Index>(kLogitsAtOnce / head_.outputs(), 128, 1024), head_.outputs())) {}
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return states_->chunks(); }
   [[nodiscard]] Index rows_at_once() const { return buffer_.rows; }
@@ -45,7 +46,8 @@ void add_chunk(Backend& backend, const Chunk& chunk, std::deque<Logits>& models,
   for (Logits& model : models) model.next_chunk();
   for (const Range rows : pieces_of({0, count}, models.front().rows_at_once())) {
     const DeviceView logits = models.front().of(rows);
-    backend.score(logits, models.size() > 1 ? models.back().of(rows) : logits, targets.col_block(rows), scores.row_block(rows));
+    backend.score(logits, models.size() > 1 ? models.back().of(rows) : logits, targets.col_block(rows),
+                  scores.row_block(rows));
   }
 
   const HostMatrix results = host_matrix(DType::f32, count, kScoreColumns);
@@ -63,23 +65,28 @@ void add_chunk(Backend& backend, const Chunk& chunk, std::deque<Logits>& models,
 
 }  // namespace
 
-std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scored, const Samples& samples, const Placement& placement,
-                                         WeightFeed& feed, const std::function<void()>& after_layer) {
-  auto states = std::make_unique<HiddenStates>(worker, scored.model, scored.form.type, DType::f32, samples, placement, feed);
+std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scored, const Samples& samples,
+                                         const Placement& placement, WeightFeed& feed,
+                                         const std::function<void()>& after_layer) {
+  auto states =
+      std::make_unique<HiddenStates>(worker, scored.model, scored.form.type, DType::f32, samples, placement, feed);
   for (Index layer = 0; layer < scored.model.layers; ++layer) {
-    for (const Stage& stage : scored.model.stages()) states->run(stage, IncomingStage(worker, feed, stage, scored.form).unpack(DType::f32));
+    for (const Stage& stage : scored.model.stages())
+      states->run(stage, IncomingStage(worker, feed, stage, scored.form).unpack(DType::f32));
     after_layer();
   }
   states->drop_branches();
   return states;
 }
 
-Scores evaluate(Worker worker, std::span<const ModelToScore> models, std::span<WeightFeed* const> feeds, const Samples& samples,
-                const Placement& placement, const std::function<void()>& after_layer) {
+Scores evaluate(Worker worker, std::span<const ModelToScore> models, std::span<WeightFeed* const> feeds,
+                const Samples& samples, const Placement& placement, const std::function<void()>& after_layer) {
   std::vector<std::unique_ptr<HiddenStates>> states;
-  for (std::size_t i = 0; i < models.size(); ++i) states.push_back(run_layers(worker, models[i], samples, placement, *feeds[i], after_layer));
+  for (std::size_t i = 0; i < models.size(); ++i)
+    states.push_back(run_layers(worker, models[i], samples, placement, *feeds[i], after_layer));
   std::deque<Logits> logits;
-  for (std::size_t i = 0; i < models.size(); ++i) logits.emplace_back(worker, models[i], std::move(states[i]), *feeds[i]);
+  for (std::size_t i = 0; i < models.size(); ++i)
+    logits.emplace_back(worker, models[i], std::move(states[i]), *feeds[i]);
 
   Scores sums;
   for (const Chunk& chunk : logits.front().chunks()) add_chunk(worker.backend, chunk, logits, sums);

@@ -21,7 +21,9 @@ class Decoder {
     Tokens every_token(model_.vocabulary);
     std::iota(every_token.begin(), every_token.end(), 0);
     embedding_ = receive_embedding(worker, feed, model_, job.stored, every_token);
-    const auto receive = [&](const Stage& stage) { return IncomingStage(worker, feed, stage, {job.stored}).unpack(forward_.compute_type()); };
+    const auto receive = [&](const Stage& stage) {
+      return IncomingStage(worker, feed, stage, {job.stored}).unpack(forward_.compute_type());
+    };
     for (Index layer = 0; layer < model_.layers; ++layer) {
       for (const Stage& stage : stages_) weights_.push_back(receive(stage));
     }
@@ -43,11 +45,12 @@ class Decoder {
     auto weights = weights_.begin();
     for (KvCache& cache : caches_) {
       for (const Stage& stage : stages_) {
-        if (stage.target != kResidual) buffers[stage.target] = backend_.allocate(forward_.compute_type(), run.sequences, stage.result_width);
+        if (stage.target != kResidual)
+          buffers[stage.target] = backend_.allocate_operand(forward_.compute_type(), run.sequences, stage.result_width);
         forward_.run(stage, *weights++, {&run, 1}, buffers[stage.source], buffers[stage.target], &cache);
       }
     }
-    const DeviceMatrix logits = backend_.allocate(DType::f32, run.sequences, model_.vocabulary);
+    const DeviceMatrix logits = backend_.allocate_operand(DType::f32, run.sequences, model_.vocabulary);
     forward_.run(head_, *weights, {}, buffers[kResidual], logits);
     backend_.sample(logits, 1 / temperature, backend_.copy_of(view_of(uniforms)), ids);
     backend_.download(ids, view_of(tokens));
@@ -90,7 +93,8 @@ Samples write_batch(Decoder& decoder, const WritingJob& job, Range batch, const 
 
 }  // namespace
 
-Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed, const std::function<void(double)>& on_progress) {
+Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed,
+                    const std::function<void(double)>& on_progress) {
   Decoder decoder(worker, job, feed);
   const Range own = share_of(std::ssize(job.prompts), worker.ranks.rank(), worker.ranks.size());
   const Index batches = ceil_div(own.size(), kTextsTogether);
@@ -99,7 +103,8 @@ Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed, cons
   Samples texts;
   for (Index batch = 0; batch < batches; ++batch) {
     const Range part = share_of(own.size(), batch, batches);
-    std::ranges::move(write_batch(decoder, job, {own.begin + part.begin, own.begin + part.end}, after_step), std::back_inserter(texts));
+    std::ranges::move(write_batch(decoder, job, {own.begin + part.begin, own.begin + part.end}, after_step),
+                      std::back_inserter(texts));
   }
   return texts;
 }

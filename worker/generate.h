@@ -18,6 +18,7 @@ struct WritingJob {
 
 /// Collective: the texts of this rank's consecutive share of the prompts. The whole model is held on the device.
 /// `on_progress` gets the fraction that is done.
-Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed, const std::function<void(double)>& on_progress);
+Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed,
+                    const std::function<void(double)>& on_progress);
 
 }  // namespace gptq

@@ -44,14 +44,16 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model) {
   return widths;
 }
 
-HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute, const Samples& samples, const Placement& placement, WeightFeed& feed)
+HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute,
+                           const Samples& samples, const Placement& placement, WeightFeed& feed)
     : worker_(worker),
       chunks_(make_chunks(samples, worker.ranks, worker.backend.traits().chunk_tokens)),
       forward_(worker.backend, model, compute, longest_of(samples)) {
   const auto widths = buffer_widths(model);
   for (const Buffer buffer : {kResidual, kFirstBranch, kSecondBranch}) {
     if (widths[buffer] == 0) continue;
-    buffers_[buffer].emplace(worker.backend, buffer == kResidual ? DType::f32 : compute, rows_of(chunks_), widths[buffer], placement);
+    buffers_[buffer].emplace(worker.backend, buffer == kResidual ? DType::f32 : compute, rows_of(chunks_),
+                             widths[buffer], placement);
   }
   embed(model, stored, samples, feed);
 }
@@ -66,14 +68,15 @@ void HiddenStates::embed(const Architecture& model, DType stored, const Samples&
   ChunkPass residual = pass(kResidual, model.hidden, Access::write);
   for (const Chunk& chunk : chunks_) {
     Tokens rows;
-    for (const Token token : chunk.tokens) rows.push_back(static_cast<Token>(std::ranges::lower_bound(used, token) - used.begin()));
+    for (const Token token : chunk.tokens)
+      rows.push_back(static_cast<Token>(std::ranges::lower_bound(used, token) - used.begin()));
     worker_.backend.gather_rows(table, worker_.backend.copy_of(view_of(rows)), residual.next());
   }
   residual.finish();
 }
 
 DeviceMatrix HiddenStates::hessian(const Stage& stage, const DeviceMatrix& vectors) {
-  DeviceMatrix sum = worker_.backend.allocate(DType::f32, stage.inputs, stage.inputs);
+  DeviceMatrix sum = worker_.backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
   worker_.backend.zero(sum);
   ChunkPass source = pass(stage.source, stage.inputs, Access::read);
   for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {

@@ -21,7 +21,8 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model);
 class HiddenStates {
  public:
   /// Collective: starts the residual stream from the feed's embedding, whose type is `stored`.
-  HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute, const Samples& samples, const Placement& placement, WeightFeed& feed);
+  HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute, const Samples& samples,
+               const Placement& placement, WeightFeed& feed);
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] const Forward& forward() const { return forward_; }

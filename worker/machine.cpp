@@ -36,7 +36,8 @@ std::optional<Index> field_in(const fs::path& file, std::string_view key) {
 std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream lines(root / "proc/self/cgroup");
-  for (std::string id, controllers, group; std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group);) {
+  for (std::string id, controllers, group;
+       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group);) {
     if (!controllers.empty() && (',' + controllers + ',').find(',' + controller + ',') == std::string::npos) continue;
     folders.push_back(root / "sys/fs/cgroup" / (controllers.empty() ? "" : controller));
     for (const fs::path& part : fs::path(group).relative_path()) folders.push_back(folders.back() / part);
@@ -49,7 +50,8 @@ std::optional<Index> slurm_memory() {
     const char* value = std::getenv(name);
     return value == nullptr ? 0 : std::strtoll(value, nullptr, 10);
   };
-  const Index mebibytes = std::max(number("SLURM_MEM_PER_NODE"), number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE"));
+  const Index mebibytes =
+      std::max(number("SLURM_MEM_PER_NODE"), number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE"));
   return mebibytes > 0 ? std::optional(mebibytes * kMiB) : std::nullopt;
 }
 
@@ -83,7 +85,8 @@ Index available_host_memory(const fs::path& root) {
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
     const bool unified = fs::exists(folder / "memory.max");
     if (const auto limit = number_in(folder / (unified ? "memory.max" : "memory.limit_in_bytes"))) {
-      available = std::min(available, *limit - field_in(folder / "memory.stat", unified ? "anon" : "total_rss").value_or(0));
+      available =
+          std::min(available, *limit - field_in(folder / "memory.stat", unified ? "anon" : "total_rss").value_or(0));
     }
   }
   return std::min(available, slurm_memory().value_or(available));

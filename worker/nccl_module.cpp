@@ -12,7 +12,8 @@ namespace {
 
 void check(ncclResult_t result, const char* doing) {
   if (result == ncclSuccess) return;
-  throw Error("NCCL failed to {}: {}. {} NCCL_DEBUG=WARN tells more.", doing, ncclGetErrorString(result), ncclGetLastError(nullptr));
+  throw Error("NCCL failed to {}: {}. {} NCCL_DEBUG=WARN tells more.", doing, ncclGetErrorString(result),
+              ncclGetLastError(nullptr));
 }
 
 class NcclCommunicator final : public Communicator {

@@ -39,7 +39,8 @@ void gather_outputs(Worker worker, DeviceView matrix) {
 
 class LayerLoop {
  public:
-  LayerLoop(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed, LayerSink& sink, PhaseMeter& meter)
+  LayerLoop(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed, LayerSink& sink,
+            PhaseMeter& meter)
       : worker_(worker),
         job_(job),
         feed_(feed),
@@ -78,7 +79,8 @@ class LayerLoop {
     meter_.charge(kHessian);
     sum_upper_triangle(worker_, hessian);
     meter_.charge(kReduce);
-    factor_.emplace(worker_.backend, worker_.ranks, std::move(hessian), kDefaultDamping, job_.model.prefix(layer) + stage.linears[0].name);
+    factor_.emplace(worker_.backend, worker_.ranks, std::move(hessian), kDefaultDamping,
+                    job_.model.prefix(layer) + stage.linears[0].name);
     meter_.charge(kFactor);
   }
 
@@ -95,13 +97,14 @@ class LayerLoop {
   std::array<std::unique_ptr<Transfer>, 2> spill(std::size_t index, const DevicePackedView& packed) {
     if (!worker_.ranks.is_root()) return {};
     const HostPackedView room = sink_.room_for(index, factor_.value().damping());
-    std::array downloads{worker_.backend.download(packed.words, room.words), worker_.backend.download(packed.scales, room.scales)};
+    std::array downloads{worker_.backend.download(packed.words, room.words),
+                         worker_.backend.download(packed.scales, room.scales)};
     meter_.charge(kSpill);
     return downloads;
   }
 
   void propagate(const Stage& stage, const DeviceMatrix& vectors, const DevicePackedView& packed) {
-    const StageWeights weights{vectors, worker_.backend.allocate(compute_, stage.inputs, stage.outputs())};
+    const StageWeights weights{vectors, worker_.backend.allocate_operand(compute_, stage.inputs, stage.outputs())};
     worker_.backend.dequantize(packed, job_.grid, weights.matrix);
     states_.run(stage, weights);
     meter_.charge(kForward);
@@ -132,8 +135,8 @@ class LayerLoop {
 
 }  // namespace
 
-void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed, LayerSink& sink,
-                     PhaseMeter& meter) {
+void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed,
+                     LayerSink& sink, PhaseMeter& meter) {
   LayerLoop(worker, job, placement, feed, sink, meter).run();
 }
 

@@ -26,7 +26,7 @@ class LayerSink {
 
 /// Collective: one pass through the model, in which each stage is calibrated on what the quantized stages before it
 /// produce.
-void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed, LayerSink& sink,
-                     PhaseMeter& meter);
+void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed,
+                     LayerSink& sink, PhaseMeter& meter);
 
 }  // namespace gptq

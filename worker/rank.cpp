@@ -38,8 +38,8 @@ int choose_threads(const Neighbours& neighbours) {
 }
 
 void warn_of_idle_cores(const Rank& rank) {
-  const bool bound_by_default =
-      std::getenv("OMPI_MCA_orte_bound_at_launch") != nullptr && std::getenv("OMPI_MCA_hwloc_base_binding_policy") == nullptr;
+  const bool bound_by_default = std::getenv("OMPI_MCA_orte_bound_at_launch") != nullptr &&
+                                std::getenv("OMPI_MCA_hwloc_base_binding_policy") == nullptr;
   const auto cores = static_cast<int>(std::thread::hardware_concurrency());
   if (bound_by_default && 2 * rank.threads * rank.ranks_on_host <= cores) {
     spdlog::warn("mpirun has bound the ranks to {} of this host's {} cores. 'mpirun --bind-to none' uses them all.",
@@ -57,7 +57,8 @@ void try_collective(Worker worker) {
   }
   worker.backend.reserve(0);
   if (count[0] != static_cast<float>(worker.ranks.size())) {
-    throw Error("{} is broken: a one from each of {} ranks summed to {}", worker.ranks.name(), worker.ranks.size(), count[0]);
+    throw Error("{} is broken: a one from each of {} ranks summed to {}", worker.ranks.name(), worker.ranks.size(),
+                count[0]);
   }
 }
 
@@ -66,7 +67,8 @@ void try_collective(Worker worker) {
 int share_of_cores(const std::vector<int>& own, const std::vector<std::vector<int>>& all, std::optional<double> quota) {
   double share = 0;
   for (const int cpu : own) {
-    share += 1 / static_cast<double>(std::ranges::count_if(all, [&](const auto& cpus) { return std::ranges::binary_search(cpus, cpu); }));
+    share += 1 / static_cast<double>(std::ranges::count_if(
+                     all, [&](const auto& cpus) { return std::ranges::binary_search(cpus, cpu); }));
   }
   if (quota) share = std::min(share, *quota / static_cast<double>(all.size()));
   return std::max(1, static_cast<int>(share + 1e-6));
@@ -81,10 +83,12 @@ Rank open_rank(const World& world, std::optional<DeviceKind> wanted) {
   const int number = gpus.empty() ? 0 : neighbours.local_rank % static_cast<int>(gpus.size());
   // Like NCCL, we take ranks with different values of NCCL_HOSTID to be on different hosts.
   const char* host_name = std::getenv("NCCL_HOSTID");
-  const std::string card = gpus.empty() ? "" : fmt::format("{} {} {}", world.host(), host_name == nullptr ? "" : host_name, gpus[number]);
+  const std::string card =
+      gpus.empty() ? "" : fmt::format("{} {} {}", world.host(), host_name == nullptr ? "" : host_name, gpus[number]);
   std::vector<std::string> cards = world.all_gather(card);
   if (std::ranges::any_of(cards, [&](const std::string& other) { return other.empty() != card.empty(); })) {
-    throw InputError("some ranks have a GPU and others have none. Start ranks only where there are GPUs, or pass --device cpu.");
+    throw InputError(
+        "some ranks have a GPU and others have none. Start ranks only where there are GPUs, or pass --device cpu.");
   }
   rank.ranks_on_device = static_cast<int>(std::ranges::count(cards, card));
   std::ranges::sort(cards);

@@ -42,7 +42,7 @@ DeviceMatrix IncomingStage::take_matrix() {
 StageWeights IncomingStage::unpack(DType compute) {
   const DeviceMatrix stored = take_matrix();
   const DeviceStage tensors{.matrix = stored};
-  StageWeights weights{vectors_, worker_.backend.allocate(compute, stage_.inputs, stage_.outputs())};
+  StageWeights weights{vectors_, worker_.backend.allocate_operand(compute, stage_.inputs, stage_.outputs())};
   if (form_.grid) {
     worker_.backend.dequantize(tensors.packed(stage_, *form_.grid), *form_.grid, weights.matrix);
   } else {

@@ -137,7 +137,8 @@ void World::broadcast(std::span<std::byte> bytes, int root) const {
 void World::sum(std::span<float> values) const {
   if (size_ == 1) return;
   for (const Range piece : pieces_of({0, std::ssize(values)}, kLargestMessage / Index{sizeof(float)})) {
-    MPI_Allreduce(MPI_IN_PLACE, &values[piece.begin], static_cast<int>(piece.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &values[piece.begin], static_cast<int>(piece.size()), MPI_FLOAT, MPI_SUM,
+                  MPI_COMM_WORLD);
   }
 }
 

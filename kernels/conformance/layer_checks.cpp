@@ -29,7 +29,8 @@ void check_gather_rows(Backend& backend) {
   const Dense ids = fixture.integers(1, 20, 0, 10);
   const DeviceView target = fixture.blank(20, 37);
   backend.gather_rows(fixture.put(table, DType::f16), fixture.put(ids, DType::i32), target);
-  fixture.expect(target, {20, 37, [&](Index i, Index j) { return table(static_cast<Index>(ids(0, i)), j); }}, 0, "embedding");
+  fixture.expect(target, {20, 37, [&](Index i, Index j) { return table(static_cast<Index>(ids(0, i)), j); }}, 0,
+                 "embedding");
 }
 
 void check_add_bias(Backend& backend) {
@@ -53,7 +54,8 @@ void check_normalize(Backend& backend) {
       const Dense bias = fixture.normal(1, n);
       for (const bool centred : {false, true}) {
         const DeviceView y = fixture.blank(3, n, type);
-        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, fixture.put(weight), centred ? fixture.put(bias) : DeviceView{}},
+        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, fixture.put(weight),
+                           centred ? fixture.put(bias) : DeviceView{}},
                           fixture.put(x), y);
         const Dense wanted(3, n, [&](Index i, Index j) {
           const auto average = [&](const auto& term) { return sum_over(n, term) / static_cast<double>(n); };
@@ -70,7 +72,8 @@ void check_normalize(Backend& backend) {
 double activated(Activation function, double x) {
   switch (function) {
     case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
-    case Activation::gelu_tanh: return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::gelu_tanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case Activation::relu: return std::max(x, 0.0);
     case Activation::silu: return x / (1 + std::exp(-x));
   }
@@ -86,10 +89,12 @@ void check_activate(Backend& backend) {
     for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu}) {
       const DeviceView in_place = fixture.put(x, type);
       backend.activate(function, in_place, in_place);
-      fixture.expect(in_place, {4, 74, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6, "activation");
+      fixture.expect(in_place, {4, 74, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6,
+                     "activation");
       const DeviceView gated = fixture.blank(4, 37, type);
       backend.activate(function, fixture.put(x, type), gated);
-      fixture.expect(gated, {4, 37, [&](Index i, Index j) { return activated(function, x(i, j)) * x(i, 37 + j); }}, 1e-5, "gate");
+      fixture.expect(gated, {4, 37, [&](Index i, Index j) { return activated(function, x(i, j)) * x(i, 37 + j); }},
+                     1e-5, "gate");
     }
   }
 }
@@ -100,7 +105,9 @@ void check_heads_of(Backend& backend, DType type, bool by_group, bool rotates) {
   Fixture fixture(backend);
   const Dense qkv = fixture.normal(6, 8 * kSize, type);
   const Dense angles = fixture.normal(5, kSize);
-  const Heads heads{{4, 2, kSize, by_group}, 2, 3, 2, 8, fixture.blank(24, kSize, type), fixture.blank(32, kSize, type), fixture.blank(32, kSize, type)};
+  const Heads heads{
+      {4, 2, kSize, by_group},       2, 3, 2, 8, fixture.blank(24, kSize, type), fixture.blank(32, kSize, type),
+      fixture.blank(32, kSize, type)};
   backend.split_heads(fixture.put(qkv, type), rotates ? fixture.put(angles) : DeviceView{}, heads);
 
   const auto element = [&](Index token, Index head, Index i, bool turned) {
@@ -109,7 +116,9 @@ void check_heads_of(Backend& backend, DType type, bool by_group, bool rotates) {
     const double other = i == pair ? -qkv(token, head * kSize + i + kSize / 2) : qkv(token, head * kSize + pair);
     return qkv(token, head * kSize + i) * angles(2 + token % 3, pair) + other * angles(2 + token % 3, kSize / 2 + pair);
   };
-  const auto query = [&](Index token, Index head, Index i) { return element(token, by_group ? head / 2 * 4 + head % 2 : head, i, rotates); };
+  const auto query = [&](Index token, Index head, Index i) {
+    return element(token, by_group ? head / 2 * 4 + head % 2 : head, i, rotates);
+  };
   const auto cached = [&](bool is_key) {
     return Dense(32, kSize, [&](Index row, Index i) {
       const Index kv_head = row / 8 % 2;
@@ -117,14 +126,17 @@ void check_heads_of(Backend& backend, DType type, bool by_group, bool rotates) {
       return row % 8 < 2 || row % 8 >= 5 ? NAN : element(row / 16 * 3 + row % 8 - 2, head, i, rotates && is_key);
     });
   };
-  fixture.expect(heads.queries, {24, kSize, [&](Index row, Index i) { return query(row / 12 * 3 + row % 6 / 2, row / 6 % 2 * 2 + row % 2, i); }},
-                 1e-6, "queries");
+  fixture.expect(
+      heads.queries,
+      {24, kSize, [&](Index row, Index i) { return query(row / 12 * 3 + row % 6 / 2, row / 6 % 2 * 2 + row % 2, i); }},
+      1e-6, "queries");
   fixture.expect(heads.keys, cached(true), 1e-6, "keys");
   fixture.expect(heads.values, cached(false), 0, "values");
 
   const DeviceView merged = fixture.blank(6, 4 * kSize, type);
   backend.merge_heads(heads, merged);
-  fixture.expect(merged, {6, 4 * kSize, [&](Index token, Index j) { return query(token, j / kSize, j % kSize); }}, 1e-6, "merged heads");
+  fixture.expect(merged, {6, 4 * kSize, [&](Index token, Index j) { return query(token, j / kSize, j % kSize); }}, 1e-6,
+                 "merged heads");
 }
 
 void check_heads(Backend& backend) {
@@ -144,7 +156,9 @@ void check_softmax(Backend& backend) {
       const Dense bias = fixture.normal(4, 35, DType::f32, 8);
       const DeviceView y = fixture.blank(30, 48, type);
       backend.softmax(fixture.put(x), 0.125F, {2, 10, 30, 1, biased ? fixture.put(bias) : DeviceView{}}, y);
-      const Dense scaled(30, 48, [&](Index i, Index j) { return (x(i, j) + (biased && j < 35 ? bias((1 + i / 10) % 2 * 2 + i % 2, j) : 0)) / 8; });
+      const Dense scaled(30, 48, [&](Index i, Index j) {
+        return (x(i, j) + (biased && j < 35 ? bias((1 + i / 10) % 2 * 2 + i % 2, j) : 0)) / 8;
+      });
       const Dense logs = log_softmax(scaled, [](Index i) { return 31 + i % 10 / 2; });
       fixture.expect(y, {30, 48, [&](Index i, Index j) { return std::exp(logs(i, j)); }}, 2e-6, "softmax");
     }
@@ -179,18 +193,27 @@ void check_score(Backend& backend) {
   backend.score(fixture.put(logits), fixture.put(reference), fixture.put(targets, DType::i32), scores);
   const Dense own = log_softmax(logits);
   const Dense wanted = log_softmax(reference);
-  fixture.expect(scores, {5, kScoreColumns, [&](Index i, Index column) {
-                            if (column != kDivergence) return -(column == kLoss ? own : wanted)(i, static_cast<Index>(targets(0, i)));
-                            return sum_over(1003, [&](Index j) { return std::exp(wanted(i, j)) * (wanted(i, j) - own(i, j)); });
-                          }},
+  fixture.expect(scores,
+                 {5, kScoreColumns,
+                  [&](Index i, Index column) {
+                    if (column != kDivergence)
+                      return -(column == kLoss ? own : wanted)(i, static_cast<Index>(targets(0, i)));
+                    return sum_over(1003, [&](Index j) { return std::exp(wanted(i, j)) * (wanted(i, j) - own(i, j)); });
+                  }},
                  1e-5, "scores");
 }
 
 }  // namespace
 
 std::vector<Check> layer_checks() {
-  return {{"gather_rows", check_gather_rows}, {"add_bias", check_add_bias}, {"normalize", check_normalize}, {"activate", check_activate},
-          {"split_and_merge_heads", check_heads}, {"softmax", check_softmax}, {"sample", check_sample}, {"score", check_score}};
+  return {{"gather_rows", check_gather_rows},
+          {"add_bias", check_add_bias},
+          {"normalize", check_normalize},
+          {"activate", check_activate},
+          {"split_and_merge_heads", check_heads},
+          {"softmax", check_softmax},
+          {"sample", check_sample},
+          {"score", check_score}};
 }
 
 }  // namespace gptq::conformance

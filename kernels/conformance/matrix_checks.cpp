@@ -26,7 +26,9 @@ void check_zero(Backend& backend) {
   const Dense values = fixture.integers(6, 9, 1, 9);
   const DeviceView matrix = fixture.put(values);
   backend.zero(matrix.block({1, 5}, {2, 7}));
-  fixture.expect(matrix, {6, 9, [&](Index i, Index j) { return i >= 1 && i < 5 && j >= 2 && j < 7 ? 0 : values(i, j); }}, 0, "zero");
+  fixture.expect(matrix,
+                 {6, 9, [&](Index i, Index j) { return i >= 1 && i < 5 && j >= 2 && j < 7 ? 0 : values(i, j); }}, 0,
+                 "zero");
 }
 
 void check_transpose(Backend& backend) {
@@ -36,8 +38,9 @@ void check_transpose(Backend& backend) {
     const Dense order = fixture.permutation(70);
     const DeviceView padded = fixture.blank(70, 128);
     backend.transpose(fixture.put(source, type), fixture.put(order, DType::i32), padded);
-    fixture.expect(padded, {70, 128, [&](Index j, Index n) { return n < 45 ? source(n, static_cast<Index>(order(0, j))) : 0; }}, 0,
-                   "reordered transpose");
+    fixture.expect(padded,
+                   {70, 128, [&](Index j, Index n) { return n < 45 ? source(n, static_cast<Index>(order(0, j))) : 0; }},
+                   0, "reordered transpose");
     const DeviceView plain = fixture.blank(70, 45, type);
     backend.transpose(fixture.put(source, type), {}, plain);
     fixture.expect(plain, {70, 45, [&](Index j, Index n) { return source(n, j); }}, 0, "transpose");
@@ -70,7 +73,8 @@ void check_one_product(Backend& backend, Product shape, std::array<Index, 3> siz
     const Index b_top = row / shape.c_step * shape.b_step;
     if (i >= rows) return before(row, j);
     const double sum = sum_over(depth, [&](Index k) {
-      return (shape.transpose_a ? a(a_top + k, i) : a(a_top + i, k)) * (shape.transpose_b ? b(b_top + j, k) : b(b_top + k, j));
+      return (shape.transpose_a ? a(a_top + k, i) : a(a_top + i, k)) *
+             (shape.transpose_b ? b(b_top + j, k) : b(b_top + k, j));
     });
     return shape.update == Update::assign ? sum : before(row, j) + (shape.update == Update::add ? sum : -sum);
   });
@@ -79,7 +83,8 @@ void check_one_product(Backend& backend, Product shape, std::array<Index, 3> siz
 
 void check_multiply(Backend& backend) {
   for (const DType type : Fixture(backend).compute_types()) {
-    for (const std::array<Index, 3> sizes : {std::array<Index, 3>{1, 1, 1}, {33, 17, 65}, {530, 70, 8}, {7, 1100, 9}, {4, 5, 0}}) {
+    for (const std::array<Index, 3> sizes :
+         {std::array<Index, 3>{1, 1, 1}, {33, 17, 65}, {530, 70, 8}, {7, 1100, 9}, {4, 5, 0}}) {
       check_one_product(backend, {}, sizes, type, type);
       check_one_product(backend, {.transpose_b = true, .batch = 3}, sizes, type, DType::f32);
       check_one_product(backend, {.transpose_a = true, .update = Update::add}, sizes, type, DType::f32);
@@ -94,8 +99,9 @@ void check_exact_multiply(Backend& backend) {
   const Dense a = fixture.normal(128, 256, DType::f32, 0.25);
   const DeviceView c = fixture.blank(128, 128);
   backend.multiply({.a = fixture.put(a), .b = fixture.put(a), .c = c, .transpose_b = true, .exact = true});
-  fixture.expect(c, {128, 128, [&](Index i, Index j) { return sum_over(256, [&](Index k) { return a(i, k) * a(j, k); }); }}, 1e-5,
-                 "exact product");
+  fixture.expect(
+      c, {128, 128, [&](Index i, Index j) { return sum_over(256, [&](Index k) { return a(i, k) * a(j, k); }); }}, 1e-5,
+      "exact product");
 }
 
 void check_gram(Backend& backend) {
@@ -106,9 +112,12 @@ void check_gram(Backend& backend) {
       const Dense before = fixture.integers(n, n, -9, 9);
       const DeviceView h = fixture.put(before);
       backend.accumulate_gram(fixture.put(x, type), h);
-      fixture.expect(h, {n, n, [&](Index i, Index j) {
-                           return j < i ? NAN : before(i, j) + sum_over(x.rows, [&](Index t) { return x(t, i) * x(t, j); });
-                         }},
+      fixture.expect(h,
+                     {n, n,
+                      [&](Index i, Index j) {
+                        return j < i ? NAN
+                                     : before(i, j) + sum_over(x.rows, [&](Index t) { return x(t, i) * x(t, j); });
+                      }},
                      0, "Gram matrix");
     }
   }
@@ -124,18 +133,23 @@ void check_long_gram(Backend& backend) {
   const DeviceView h = fixture.blank(16, 16);
   backend.zero(h);
   for (Index i = 0; i < kChunks; ++i) backend.accumulate_gram(chunk, h);
-  fixture.expect(h, {16, 16, [&](Index i, Index j) {
-                       return j < i ? NAN : kChunks * sum_over(x.rows, [&](Index t) { return x(t, i) * x(t, j); });
-                     }},
+  fixture.expect(h,
+                 {16, 16,
+                  [&](Index i, Index j) {
+                    return j < i ? NAN : kChunks * sum_over(x.rows, [&](Index t) { return x(t, i) * x(t, j); });
+                  }},
                  5e-5, "long Gram matrix");
 }
 
 }  // namespace
 
 std::vector<Check> matrix_checks() {
-  return {{"copy", check_copy},         {"zero", check_zero},
-          {"transpose", check_transpose}, {"multiply", check_multiply},
-          {"multiply_exactly", check_exact_multiply}, {"accumulate_gram", check_gram},
+  return {{"copy", check_copy},
+          {"zero", check_zero},
+          {"transpose", check_transpose},
+          {"multiply", check_multiply},
+          {"multiply_exactly", check_exact_multiply},
+          {"accumulate_gram", check_gram},
           {"accumulate_long_gram", check_long_gram}};
 }
 

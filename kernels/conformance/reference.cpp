@@ -71,13 +71,16 @@ Dense Fixture::permutation(Index size) {
 }
 
 DeviceView Fixture::put(const Dense& values, DType type, Index gap) {
-  const DeviceView matrix = kept_.emplace_back(backend_.allocate(type, values.rows, values.cols + gap)).col_block({0, values.cols});
+  const DeviceView matrix =
+      kept_.emplace_back(backend_.allocate(type, values.rows, values.cols + gap)).col_block({0, values.cols});
   backend_.upload(encode(values, type), matrix);
   return matrix;
 }
 
 DeviceView Fixture::blank(Index rows, Index cols, DType type, Index gap) {
-  return put({rows, cols, [&](Index /*row*/, Index /*col*/) { return type == DType::i32 || type == DType::u8 ? 213 : NAN; }}, type, gap);
+  return put(
+      {rows, cols, [&](Index /*row*/, Index /*col*/) { return type == DType::i32 || type == DType::u8 ? 213 : NAN; }},
+      type, gap);
 }
 
 Dense Fixture::get(DeviceView matrix) {
@@ -92,15 +95,17 @@ void Fixture::expect(DeviceView found, const Dense& wanted, double tolerance, co
   for (Index i = 0; i < found.size(); ++i) {
     const double size = std::abs(wanted(0, i));
     if (std::isnan(size) || values(0, i) == wanted(0, i)) continue;
-    if (std::isfinite(size) && std::abs(values(0, i) - wanted(0, i)) <= tolerance * (1 + size) + rounding * size) continue;
-    throw Error("{} ({}, {} x {}): entry ({}, {}) is {}, but should be {}", what, name_of(found.type), found.rows, found.cols,
-                i / found.cols, i % found.cols, values(0, i), wanted(0, i));
+    if (std::isfinite(size) && std::abs(values(0, i) - wanted(0, i)) <= tolerance * (1 + size) + rounding * size)
+      continue;
+    throw Error("{} ({}, {} x {}): entry ({}, {}) is {}, but should be {}", what, name_of(found.type), found.rows,
+                found.cols, i / found.cols, i % found.cols, values(0, i), wanted(0, i));
   }
 }
 
 std::vector<Check> all_checks() {
   std::vector<Check> checks;
-  for (const auto& part : {matrix_checks(), layer_checks(), solver_checks()}) checks.insert(checks.end(), part.begin(), part.end());
+  for (const auto& part : {matrix_checks(), layer_checks(), solver_checks()})
+    checks.insert(checks.end(), part.begin(), part.end());
   return checks;
 }
 

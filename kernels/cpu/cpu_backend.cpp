@@ -22,8 +22,9 @@ HostView on_host(DeviceView view) {
 }
 
 void convert_in_parallel(HostView source, HostView target) {
-  parallel_rows(source.rows, source.cols,
-                [&](Index row) { convert(source.row_block({row, row + 1}), target.row_block({row, row + 1})); });
+  parallel_rows(source.rows, source.cols, [&](Index row) {
+    convert(source.row_block({row, row + 1}), target.row_block({row, row + 1}));
+  });
 }
 
 class CpuBackend final : public Backend {

@@ -78,7 +78,8 @@ inline HWY_MAYBE_UNUSED void read_floats(const std::byte* source, DType type, In
   }
 }
 
-inline HWY_MAYBE_UNUSED void write_floats(const float* HWY_RESTRICT source, Index count, std::byte* target, DType type) {
+inline HWY_MAYBE_UNUSED void write_floats(const float* HWY_RESTRICT source, Index count, std::byte* target,
+                                          DType type) {
   Index i = 0;
   if (type == DType::f32) {
     std::memcpy(target, source, count * sizeof(float));

@@ -58,8 +58,9 @@ void multiply_bf16(const Product& p) {
   constexpr std::size_t kKernelsKept = 512;  // rows of many lengths must not grow memory
   thread_local std::map<std::array<Index, 10>, Bf16Kernel> kernels;
   if (kernels.size() > kKernelsKept) kernels.clear();
-  const std::array<Index, 10> shape{p.c.rows,   p.c.cols,      p.depth(),     p.a.stride,        p.b.stride,
-                                    p.c.stride, p.transpose_a, p.transpose_b, size_of(p.c.type), p.update == Update::add};
+  const std::array<Index, 10> shape{
+      p.c.rows,   p.c.cols,      p.depth(),     p.a.stride,        p.b.stride,
+      p.c.stride, p.transpose_a, p.transpose_b, size_of(p.c.type), p.update == Update::add};
   kernels.try_emplace(shape, p).first->second.run(p);
 }
 

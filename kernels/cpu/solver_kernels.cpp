@@ -25,7 +25,8 @@ void choose_scales(const ScaleSearch& search, Index group, Index first_output) {
   for (Index i = 0; i < members; ++i) pivots[i] = *search.pivots.at<float>(0, position[i]);
 
   for (Index output = first_output; output < first_output + kOutputPadding; output += kLanes) {
-    for (Index i = 0; i < members; ++i) store(load(search.weights.at<float>(position[i], output)), weights + i * kLanes);
+    for (Index i = 0; i < members; ++i)
+      store(load(search.weights.at<float>(position[i], output)), weights + i * kLanes);
     const Lanes scale = best_scale(
         search.grid, members, [&](Index i) HWY_ATTR { return load(weights + i * kLanes); },
         [&](Index i) { return pivots[i]; });

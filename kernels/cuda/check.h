@@ -8,7 +8,8 @@
 namespace gptq::cuda {
 
 inline void check(cudaError_t status, const char* doing) {
-  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA failed to ") + doing + ": " + cudaGetErrorString(status));
+  if (status != cudaSuccess)
+    throw std::runtime_error(std::string("CUDA failed to ") + doing + ": " + cudaGetErrorString(status));
 }
 
 }  // namespace gptq::cuda

@@ -84,7 +84,8 @@ class CudaBackend final : public Backend {
 
   HostMatrix allocate_host(DType type, Index rows, Index cols) override {
     void* block = nullptr;
-    if (rows * cols > 0) check(cudaHostAlloc(&block, rows * cols * size_of(type), cudaHostAllocDefault), "pin host memory");
+    if (rows * cols > 0)
+      check(cudaHostAlloc(&block, rows * cols * size_of(type), cudaHostAllocDefault), "pin host memory");
     return {{static_cast<std::byte*>(block), cudaFreeHost}, type, rows, cols};
   }
 
@@ -115,7 +116,9 @@ class CudaBackend final : public Backend {
     cuda::gather_rows(work(), table, ids, target);
   }
   void add_bias(DeviceView bias, DeviceView x) override { cuda::add_bias(work(), bias, x); }
-  void normalize(const Normalization& norm, DeviceView x, DeviceView y) override { cuda::normalize(work(), norm, x, y); }
+  void normalize(const Normalization& norm, DeviceView x, DeviceView y) override {
+    cuda::normalize(work(), norm, x, y);
+  }
   void activate(Activation function, DeviceView x, DeviceView y) override { cuda::activate(work(), function, x, y); }
   void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) override {
     cuda::split_heads(work(), qkv, rotary, heads);

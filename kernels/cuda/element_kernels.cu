@@ -101,7 +101,8 @@ void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y) {
   for_each_head(stream, heads, group, [=] __device__(Index token, Index kv_head, Index member, Index lane) {
     const Index size = heads.layout.head_size;
     const DeviceView source = heads.place(token, kv_head, member);
-    for (Index i = lane; i < size; i += kWarp) store(load(source, 0, i), y, token, (kv_head * group + member) * size + i);
+    for (Index i = lane; i < size; i += kWarp)
+      store(load(source, 0, i), y, token, (kv_head * group + member) * size + i);
   });
 }
 

@@ -16,7 +16,8 @@ void check(cublasStatus_t status, const char* doing) {
 }
 
 void check(cusolverStatus_t status, const char* doing) {
-  if (status != CUSOLVER_STATUS_SUCCESS) throw Error("cuSOLVER failed to {}: status {}", doing, static_cast<int>(status));
+  if (status != CUSOLVER_STATUS_SUCCESS)
+    throw Error("cuSOLVER failed to {}: status {}", doing, static_cast<int>(status));
 }
 
 cudaDataType type_of(DeviceView view) {
@@ -72,10 +73,10 @@ void Libraries::multiply(const Product& p) {
   const float beta = p.update == Update::assign ? 0 : 1;
   const auto arithmetic = p.a.type == DType::f32 && !p.exact ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   check(cublasGemmStridedBatchedEx(blas_.get(), operation(p.transpose_b), operation(p.transpose_a), side(p.c.cols),
-                                   side(p.c.rows), side(p.depth()), &alpha,                              //
-                                   p.b.data, type_of(p.b), side(p.b.stride), p.b_step * p.b.stride,      //
+                                   side(p.c.rows), side(p.depth()), &alpha,                                 //
+                                   p.b.data, type_of(p.b), side(p.b.stride), p.b_step * p.b.stride,         //
                                    p.a.data, type_of(p.a), side(p.a.stride), p.a_step * p.a.stride, &beta,  //
-                                   p.c.data, type_of(p.c), side(p.c.stride), p.c_step * p.c.stride,      //
+                                   p.c.data, type_of(p.c), side(p.c.stride), p.c_step * p.c.stride,         //
                                    side(p.batch), arithmetic, CUBLAS_GEMM_DEFAULT),
         "multiply matrices");
 }

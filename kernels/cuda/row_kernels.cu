@@ -49,7 +49,8 @@ __device__ float log_sum_exp(const float* logits, Index count) {
 __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y) {
   const auto* values = x.at<float>(blockIdx.x);
   const auto width = static_cast<float>(x.cols);
-  const float mean = norm.kind == NormKind::layer ? row_sum<kBlock>(x.cols, [&](Index i) { return values[i]; }) / width : 0;
+  const float mean =
+      norm.kind == NormKind::layer ? row_sum<kBlock>(x.cols, [&](Index i) { return values[i]; }) / width : 0;
   const float squares = row_sum<kBlock>(x.cols, [&](Index i) { return (values[i] - mean) * (values[i] - mean); });
   const float inverse = 1 / sqrtf(squares / width + norm.epsilon);
   for (Index i = threadIdx.x; i < x.cols; i += kBlock) {

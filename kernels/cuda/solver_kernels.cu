@@ -39,7 +39,8 @@ __global__ void sweep_kernel(Sweep block, int members) {
     if (j >= steps) continue;
     const Rounded rounded = round_weight(weights[j][lane], feedback[j], factor[j][j], scales[j][lane], block.grid);
     *block.weights.at<float>(j, output) = rounded.error;
-    *block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), output) = static_cast<std::uint8_t>(rounded.code);
+    *block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), output) =
+        static_cast<std::uint8_t>(rounded.code);
 #pragma unroll
     for (int i = 0; i < j; ++i) feedback[i] = fmaf(rounded.error, factor[j][i], feedback[i]);
   }
@@ -83,7 +84,8 @@ void pack(cudaStream_t stream, DeviceView codes, int bits, DeviceView words) {
 void dequantize(cudaStream_t stream, const DevicePackedView& packed, Grid grid, DeviceView target) {
   const Index members = grid.group_length(target.rows);
   for_each_element(stream, target.rows, target.cols, [=] __device__(Index input, Index output) {
-    const auto code = unpacked_code(input, grid.bits, [&](Index row) { return *packed.words.at<std::uint32_t>(row, output); });
+    const auto code =
+        unpacked_code(input, grid.bits, [&](Index row) { return *packed.words.at<std::uint32_t>(row, output); });
     const auto level = static_cast<float>(static_cast<int>(code) - grid.zero_point());
     store(level * load(packed.scales, input / members, output), target, input, output);
   });

@@ -6,8 +6,10 @@ namespace gptq {
 Config modernize_falcon(const Config& config) {
   const bool legacy = config.text("model_type") != "falcon";
   OrderedJson values = config.values();
-  for (const auto& [old_key, key] : {std::pair{"n_head", "num_attention_heads"}, {"n_layer", "num_hidden_layers"},
-                                     {"n_head_kv", "num_kv_heads"}, {"n_embed", "hidden_size"}}) {
+  for (const auto& [old_key, key] : {std::pair{"n_head", "num_attention_heads"},
+                                     {"n_layer", "num_hidden_layers"},
+                                     {"n_head_kv", "num_kv_heads"},
+                                     {"n_embed", "hidden_size"}}) {
     if (!config.has(old_key)) continue;
     if (config.has(key) && config.size(key) != config.size(old_key)) {
       config.refuse(old_key, std::string("but '") + key + "', its newer name, says otherwise");
@@ -43,7 +45,8 @@ Architecture describe_falcon(const Config& config) {
 
   if (hidden % heads != 0) config.refuse("num_attention_heads", "which does not divide hidden_size");
   if (grouped && !parallel) config.refuse("parallel_attn", "but new_decoder_architecture needs it to be true");
-  if (parallel && parallel_norms > (grouped ? 2 : 1)) config.refuse("num_ln_in_parallel_attn", "which this layout cannot have");
+  if (parallel && parallel_norms > (grouped ? 2 : 1))
+    config.refuse("num_ln_in_parallel_attn", "which this layout cannot have");
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -62,7 +65,9 @@ Architecture describe_falcon(const Config& config) {
                     .heads = layout,
                     .rotary = alibi ? std::nullopt : std::optional(read_rotary(config, layout.head_size, context)),
                     .alibi = alibi},
-      .mlp = {.modules = {.norm = two_norms ? "ln_mlp" : parallel ? "input_layernorm" : "post_attention_layernorm",
+      .mlp = {.modules = {.norm = two_norms  ? "ln_mlp"
+                                  : parallel ? "input_layernorm"
+                                             : "post_attention_layernorm",
                           .in = {{"mlp.dense_h_to_4h", config.size("ffn_hidden_size", 4 * hidden), bias}},
                           .out = {"mlp.dense_4h_to_h", hidden, bias}},
               .activation = read_activation(config, "activation", "gelu")},

@@ -53,14 +53,16 @@ void check_sizes(const Config& config, const Architecture& model) {
   constexpr Index kWidest = Index{1} << 20;
   const HeadLayout& heads = model.attention.heads;
   if (heads.heads % heads.kv_heads != 0) {
-    throw InputError("{}: {} key-value heads do not divide {} attention heads", config.source(), heads.kv_heads, heads.heads);
+    throw InputError("{}: {} key-value heads do not divide {} attention heads", config.source(), heads.kv_heads,
+                     heads.heads);
   }
   if (heads.head_size == 0 || (model.attention.rotary && heads.head_size % 2 != 0)) {
     throw InputError("{}: the head size comes to {}, but must be even and positive", config.source(), heads.head_size);
   }
   const auto too_wide = [](const Stage& stage) { return std::max(stage.inputs, stage.outputs()) > kWidest; };
   if (model.layers > kMostLayers || std::ranges::any_of(model.stages(), too_wide)) {
-    throw InputError("{}: the model is past the limits of {} layers and a width of {}", config.source(), kMostLayers, kWidest);
+    throw InputError("{}: the model is past the limits of {} layers and a width of {}", config.source(), kMostLayers,
+                     kWidest);
   }
 }
 

@@ -24,7 +24,8 @@ AddedTokens::AddedTokens(const Json& entries, bool normalized) {
   for (const Json& entry : entries) {
     if (entry.value("normalized", false) != normalized) continue;
     const std::string content = entry.at("content");
-    if (entry.value("single_word", false)) throw InputError("the added token '{:.100}' is 'single_word', which is not implemented", content);
+    if (entry.value("single_word", false))
+      throw InputError("the added token '{:.100}' is 'single_word', which is not implemented", content);
     if (content.size() > kLongestToken) throw InputError("an added token is longer than {} bytes", kLongestToken);
     std::size_t node = 0;
     for (const char byte : content) {
@@ -47,7 +48,8 @@ std::pair<const AddedTokens::Entry*, std::size_t> AddedTokens::match(std::string
   return longest;
 }
 
-void AddedTokens::split(std::string_view text, Tokens& tokens, const std::function<void(std::string_view)>& on_text) const {
+void AddedTokens::split(std::string_view text, Tokens& tokens,
+                        const std::function<void(std::string_view)>& on_text) const {
   std::size_t done = 0;
   bool strip_start = false;
   for (std::size_t at = 0; at < text.size();) {

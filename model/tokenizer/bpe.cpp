@@ -25,7 +25,8 @@ std::pair<std::string, std::string> sides_of(const Json& merge) {
 }  // namespace
 
 Bpe::Bpe(const Json& description)
-    : fuse_unknown_(description.value("fuse_unk", false)), prefer_whole_words_(description.value("ignore_merges", false)) {
+    : fuse_unknown_(description.value("fuse_unk", false)),
+      prefer_whole_words_(description.value("ignore_merges", false)) {
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
     const Json value = description.value(option, Json());
     if (!value.is_null() && value != Json(false) && value != Json("") && value != Json(0)) {
@@ -36,7 +37,8 @@ Bpe::Bpe(const Json& description)
   if (std::ranges::any_of(vocabulary_, [](const auto& entry) { return entry.second < 0; })) {
     throw InputError("the vocabulary has a negative id");
   }
-  if (const Json unknown = description.value("unk_token", Json()); !unknown.is_null()) unknown_ = find(unknown.get<std::string>());
+  if (const Json unknown = description.value("unk_token", Json()); !unknown.is_null())
+    unknown_ = find(unknown.get<std::string>());
 
   std::int32_t rank = 0;
   for (const Json& merge : description.at("merges")) {

@@ -25,7 +25,8 @@ std::string message_of(int code) {
 Pattern::Pattern(const std::string& expression) {
   int error = 0;
   PCRE2_SIZE offset = 0;
-  code_.reset(pcre2_compile(units_of(expression), expression.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
+  code_.reset(pcre2_compile(units_of(expression), expression.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C,
+                            &error, &offset, nullptr),
               pcre2_code_free);
   if (!code_) throw InputError("the pattern '{:.200}' is not valid: {}", expression, message_of(error));
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
@@ -46,8 +47,8 @@ std::vector<Range> Pattern::find_all(std::string_view text) const {
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match_.get());
   for (std::size_t from = 0; from < text.size(); from = bounds[1]) {
     // Checking the encoding at every match would take quadratic time.
-    const int status =
-        pcre2_match(code_.get(), units_of(text), text.size(), from, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match_.get(), nullptr);
+    const int status = pcre2_match(code_.get(), units_of(text), text.size(), from, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY,
+                                   match_.get(), nullptr);
     if (status == PCRE2_ERROR_NOMATCH) break;
     if (status < 0) throw InputError("the tokenizer's pattern fails on this text: {}", message_of(status));
     matches.push_back({static_cast<Index>(bounds[0]), static_cast<Index>(bounds[1])});

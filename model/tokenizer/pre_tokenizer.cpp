@@ -62,10 +62,11 @@ void PreTokenizer::add_steps(const Json& description) {
     steps_.push_back({.pattern = Pattern(kPunctuation), .matches = behavior->second});
   } else if (type == "Split") {
     const Json& pattern = description.at("pattern");
-    steps_.push_back({.pattern = Pattern(pattern.contains("Regex") ? pattern["Regex"].get<std::string>()
-                                                                   : Pattern::quote(pattern.at("String").get<std::string>())),
-                      .matches = behavior->second,
-                      .invert = description.value("invert", false)});
+    steps_.push_back(
+        {.pattern = Pattern(pattern.contains("Regex") ? pattern["Regex"].get<std::string>()
+                                                      : Pattern::quote(pattern.at("String").get<std::string>())),
+         .matches = behavior->second,
+         .invert = description.value("invert", false)});
   } else {
     throw InputError("the pre-tokenizer '{}' is not implemented", type);
   }
@@ -104,7 +105,8 @@ void PreTokenizer::split_from(std::size_t step, std::string_view text, const OnW
       return split_from(step + 1, (text.front() == ' ' ? "" : " ") + std::string(text), on_word);
     case Action::map_bytes: return split_from(step + 1, as_visible_bytes(text), on_word);
     case Action::cut:
-      for (const Range piece : cut(steps_[step], text)) split_from(step + 1, text.substr(piece.begin, piece.size()), on_word);
+      for (const Range piece : cut(steps_[step], text))
+        split_from(step + 1, text.substr(piece.begin, piece.size()), on_word);
   }
 }
 

@@ -68,7 +68,8 @@ Tokens Tokenizer::encode(std::string_view text) const {
   before_normalizing_.split(text, tokens, [&](std::string_view raw) {
     std::string normalized(raw);
     for (const NormalForm form : normal_forms_) normalized = normal_form(normalized, form.composed, form.compatibility);
-    after_normalizing_.split(normalized, tokens, [&](std::string_view plain) { pre_tokenizer_.split(plain, encode_word); });
+    after_normalizing_.split(normalized, tokens,
+                             [&](std::string_view plain) { pre_tokenizer_.split(plain, encode_word); });
   });
   return tokens;
 }

@@ -29,8 +29,11 @@ std::optional<fs::path> cached_start(const fs::path& folder, Index bytes) {
 void download_start(const Hub& hub, const std::string& shard, Index bytes, const fs::path& target) {
   spdlog::info("Downloading the first {} MiB of allenai/c4/{}", bytes / kMiB, shard);
   std::string contents;
-  const auto append = [&](std::span<const std::byte> more) { contents.append(reinterpret_cast<const char*>(more.data()), more.size()); };
-  check_hub_response(http::get(hub.file_request("datasets/allenai/c4", "main", shard), {0, bytes}, append), "allenai/c4");
+  const auto append = [&](std::span<const std::byte> more) {
+    contents.append(reinterpret_cast<const char*>(more.data()), more.size());
+  };
+  check_hub_response(http::get(hub.file_request("datasets/allenai/c4", "main", shard), {0, bytes}, append),
+                     "allenai/c4");
   if (!contents.starts_with("\x1F\x8B")) throw InputError("allenai/c4: the hub sent something other than a gzip file");
   fs::create_directories(target.parent_path());
   const fs::path draft = fmt::format("{}.{}.incomplete", target, getpid());
@@ -41,7 +44,8 @@ void download_start(const Hub& hub, const std::string& shard, Index bytes, const
 }  // namespace
 
 Corpus open_c4(C4Split split, Index tokens) {
-  const std::string shard = split == C4Split::train ? "en/c4-train.00000-of-01024.json.gz" : "en/c4-validation.00000-of-00008.json.gz";
+  const std::string shard =
+      split == C4Split::train ? "en/c4-train.00000-of-01024.json.gz" : "en/c4-validation.00000-of-00008.json.gz";
   const Index text_bytes = round_up(2 * tokens * kBytesPerToken, kMiB);
   // Compressed, that text is shorter; so the cut in the gzip stream is never reached.
   const Index file_bytes = text_bytes;
@@ -56,7 +60,9 @@ Corpus open_c4(C4Split split, Index tokens) {
       if (hub.offline) throw InputError("allenai/c4 is not cached, and HF_HUB_OFFLINE is set");
       download_start(hub, shard, file_bytes, *file);
     } catch (const Error& error) {
-      throw InputError("{}\nFor C4, run 'gptq-dist fetch' where the hub can be reached. Or name a text file of your own.", error.what());
+      throw InputError(
+          "{}\nFor C4, run 'gptq-dist fetch' where the hub can be reached. Or name a text file of your own.",
+          error.what());
     }
   }
   return Corpus(Lines(*file, text_bytes));

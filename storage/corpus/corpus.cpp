@@ -39,7 +39,8 @@ const Json* field_of(const Json& record, const std::string& key, const std::stri
 }  // namespace
 
 Corpus::Corpus(Lines lines) : lines_(std::move(lines)) {
-  for (pending_ = lines_.next(); !pending_.empty() && is_blank(pending_); pending_ = lines_.next()) blank_start_ += pending_;
+  for (pending_ = lines_.next(); !pending_.empty() && is_blank(pending_); pending_ = lines_.next())
+    blank_start_ += pending_;
   if (pending_.empty()) throw InputError("{} is empty", lines_.path());
 
   // Tokens often come through a pipe or under any name, so the first line decides too.
@@ -78,7 +79,8 @@ std::optional<Tokens> Corpus::next_row(TokenLimits limits) {
     if (mask != nullptr && ((*mask)[i] == 0 || (*mask)[i] == false)) continue;  // padding must not reach a Hessian
     const Json& id = (*ids)[i];
     if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= static_cast<std::uint64_t>(limits.vocabulary)) {
-      throw InputError("{}: {:.40} is not a token of this model, whose ids go from 0 to {}", place, id.dump(), limits.vocabulary - 1);
+      throw InputError("{}: {:.40} is not a token of this model, whose ids go from 0 to {}", place, id.dump(),
+                       limits.vocabulary - 1);
     }
     row.push_back(id);
   }
@@ -90,7 +92,8 @@ std::optional<Tokens> Corpus::next_row(TokenLimits limits) {
 
 std::optional<std::string> Corpus::next_text() {
   if (kind_ == Kind::plain) {
-    std::string text = std::exchange(at_start_, false) ? blank_start_ + std::string(pending_) : std::string(lines_.next());
+    std::string text =
+        std::exchange(at_start_, false) ? blank_start_ + std::string(pending_) : std::string(lines_.next());
     return text.empty() ? std::nullopt : std::optional(std::move(text));
   }
   const std::string_view line = next_filled_line();

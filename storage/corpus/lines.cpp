@@ -16,14 +16,16 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 }  // namespace
 
-Lines::Lines(const fs::path& path, Index limit) : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose), limit_(limit) {
+Lines::Lines(const fs::path& path, Index limit)
+    : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose), limit_(limit) {
   if (!file_) throw InputError("cannot read {}: {}", path, std::generic_category().message(errno));
 }
 
 bool Lines::fill() {
   buffer_.erase(0, std::exchange(start_, 0));
   const Index kept = std::ssize(buffer_);
-  if (kept > kLongestLine) throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_, number_, kLongestLine / kMiB);
+  if (kept > kLongestLine)
+    throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_, number_, kLongestLine / kMiB);
   if (limit_ == 0) {
     buffer_.clear();  // a line that the limit cuts
     return false;

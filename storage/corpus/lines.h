@@ -10,7 +10,8 @@ struct gzFile_s;
 
 namespace gptq {
 
-/// A UTF-8 text file, gzipped or not, a line at a time. A byte order mark and carriage returns before newlines are dropped.
+/// A UTF-8 text file, gzipped or not, a line at a time. A byte order mark and carriage returns before newlines are
+/// dropped.
 class Lines {
  public:
   /// Only the lines that end within `limit` bytes of text are read.

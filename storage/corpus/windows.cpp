@@ -74,7 +74,8 @@ Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape s
   for (const std::string& passage : sample_passages(corpus, shape.count, shape.length * kBytesPerToken, seed)) {
     const Tokens tokens = tokenizer.encode(passage);
     std::span<const Token> rest = tokens;
-    if (std::ssize(rest) >= shape.length && has_room()) windows.push_back(take_window(rest, tokenizer.bos(), shape.length));
+    if (std::ssize(rest) >= shape.length && has_room())
+      windows.push_back(take_window(rest, tokenizer.bos(), shape.length));
     leftovers.insert(leftovers.end(), rest.begin(), rest.end());
   }
   for (std::span<const Token> rest = leftovers; !rest.empty() && has_room();) {
@@ -99,11 +100,13 @@ Samples consecutive_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowSh
     }
     tokens = tokenizer.encode(text);
   }
-  if (const auto bos = tokenizer.bos(); bos && !tokens.empty() && tokens.front() != bos) tokens.insert(tokens.begin(), *bos);
+  if (const auto bos = tokenizer.bos(); bos && !tokens.empty() && tokens.front() != bos)
+    tokens.insert(tokens.begin(), *bos);
 
   Samples windows;
   for (const Range window : pieces_of({0, std::min(wanted, std::ssize(tokens))}, shape.length)) {
-    if (window.size() == shape.length || windows.empty()) windows.emplace_back(tokens.begin() + window.begin, tokens.begin() + window.end);
+    if (window.size() == shape.length || windows.empty())
+      windows.emplace_back(tokens.begin() + window.begin, tokens.begin() + window.end);
   }
   return windows;
 }

@@ -62,16 +62,19 @@ bool complete(const RemoteFile& remote, const fs::path& partial) {
   const File file = File::open_for_writing(partial);
   ContentHash hash(remote);
   Index done = file.size();
-  for (const Range piece : pieces_of({0, done}, 4 * kMiB)) hash.add(bytes_of(file.read_string(piece.begin, piece.size())));
+  for (const Range piece : pieces_of({0, done}, 4 * kMiB))
+    hash.add(bytes_of(file.read_string(piece.begin, piece.size())));
 
   const Index step = std::max(remote.length / 10, 256 * kMiB);
   const auto append = [&](std::span<const std::byte> bytes) {
     file.write(done, bytes);
     hash.add(bytes);
     done += std::ssize(bytes);
-    if (done / step != (done - std::ssize(bytes)) / step) spdlog::info("Downloading {}: {}%", remote.subject, 100 * done / remote.length);
+    if (done / step != (done - std::ssize(bytes)) / step)
+      spdlog::info("Downloading {}: {}%", remote.subject, 100 * done / remote.length);
   };
-  if (done < remote.length) check_hub_response(http::get(remote.request, {done, remote.length}, append), remote.subject);
+  if (done < remote.length)
+    check_hub_response(http::get(remote.request, {done, remote.length}, append), remote.subject);
   return done == remote.length && hash.matches();
 }
 

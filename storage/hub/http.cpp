@@ -52,7 +52,8 @@ class Exchange {
 
   /// Moves `wanted.begin` past every byte that reaches the sink.
   CURLcode get(Range& wanted, const Sink& sink) {
-    const std::string bytes = fmt::format("{}-{}", wanted.begin, wanted.end == kToTheEnd ? "" : std::to_string(wanted.end - 1));
+    const std::string bytes =
+        fmt::format("{}-{}", wanted.begin, wanted.end == kToTheEnd ? "" : std::to_string(wanted.end - 1));
     if (wanted.begin > 0 || wanted.end != kToTheEnd) set(CURLOPT_RANGE, bytes.c_str());
     set(CURLOPT_FOLLOWLOCATION, 1L);
     set(CURLOPT_MAXREDIRS, 10L);
@@ -82,7 +83,8 @@ class Exchange {
  private:
   template <class Value>
   void set(CURLoption option, Value value) {
-    if (curl_easy_setopt(curl_.get(), option, value) != CURLE_OK) throw Error("libcurl refused option {}", static_cast<int>(option));
+    if (curl_easy_setopt(curl_.get(), option, value) != CURLE_OK)
+      throw Error("libcurl refused option {}", static_cast<int>(option));
   }
 
   [[nodiscard]] long status() const {
@@ -98,7 +100,8 @@ class Exchange {
     return result;
   }
 
-  static int on_progress(void* self, curl_off_t /*total*/, curl_off_t /*now*/, curl_off_t /*up_total*/, curl_off_t /*up*/) {
+  static int on_progress(void* self, curl_off_t /*total*/, curl_off_t /*now*/, curl_off_t /*up_total*/,
+                         curl_off_t /*up*/) {
     const auto* cancelled = static_cast<Exchange*>(self)->request_.cancelled;
     return cancelled != nullptr && *cancelled ? 1 : 0;
   }
@@ -178,7 +181,8 @@ Response get(const Request& request, Range range, const Sink& sink) {
 }
 
 std::string escape(const std::string& text) {
-  const std::unique_ptr<char, decltype(&curl_free)> escaped(curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
   if (!escaped) throw std::bad_alloc();
   return escaped.get();
 }

@@ -44,7 +44,8 @@ Hub Hub::from_environment() {
   return hub;
 }
 
-http::Request Hub::file_request(const std::string& repository, const std::string& revision, const std::string& file) const {
+http::Request Hub::file_request(const std::string& repository, const std::string& revision,
+                                const std::string& file) const {
   std::string url = fmt::format("{}/{}/resolve/{}", endpoint, repository, http::escape(revision));
   for (const fs::path& part : fs::path(file)) url += '/' + http::escape(part);
   return {url, token};
@@ -55,7 +56,8 @@ void check_hub_response(const http::Response& response, const std::string& subje
   const std::string code = response.header("x-error-code");
   if (code == "GatedRepo") throw InputError("{} is gated: accept its terms on the hub, and set HF_TOKEN", subject);
   if (code == "RevisionNotFound") throw InputError("{}: the hub has no such revision", subject);
-  throw InputError("{}: not found here or on the hub (HTTP status {}). If it is private, set HF_TOKEN.", subject, response.status);
+  throw InputError("{}: not found here or on the hub (HTTP status {}). If it is private, set HF_TOKEN.", subject,
+                   response.status);
 }
 
 }  // namespace gptq

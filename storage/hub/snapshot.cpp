@@ -28,13 +28,15 @@ class Snapshot final : public ModelFiles {
         folder_(hub_.cache / ("models--" + std::regex_replace(repository_, std::regex("/"), "--"))) {
     if (!stays_inside(revision)) throw InputError("'{}' is not a revision", revision);
     if (hub_.offline) {
-      if (!use_cache(revision)) throw InputError("{} is not a folder and not in {}, and HF_HUB_OFFLINE is set", name(), hub_.cache);
+      if (!use_cache(revision))
+        throw InputError("{} is not a folder and not in {}, and HF_HUB_OFFLINE is set", name(), hub_.cache);
       return;
     }
     try {
       ask_hub(revision);
     } catch (const http::Unreachable& error) {
-      if (!use_cache(revision)) throw InputError("{} is not a folder and not in {}, and we {}", name(), hub_.cache, error.what());
+      if (!use_cache(revision))
+        throw InputError("{} is not a folder and not in {}, and we {}", name(), hub_.cache, error.what());
       spdlog::warn("Using the cached copy of {}, as we {}", name(), error.what());
     }
   }
@@ -48,7 +50,8 @@ class Snapshot final : public ModelFiles {
     const auto next = std::make_shared<std::atomic<std::size_t>>(0);
     for (int i = 0; i < kParallelDownloads; ++i) {
       downloaders_.emplace_back([this, files, next] {
-        for (std::size_t file = (*next)++; file < files.size() && !cancelled_; file = (*next)++) download_of(files[file]).wait();
+        for (std::size_t file = (*next)++; file < files.size() && !cancelled_; file = (*next)++)
+          download_of(files[file]).wait();
       });
     }
   }
@@ -74,7 +77,8 @@ class Snapshot final : public ModelFiles {
   }
 
   void ask_hub(const std::string& revision) {
-    const std::string url = fmt::format("{}/api/models/{}/revision/{}", hub_.endpoint, repository_, http::escape(revision));
+    const std::string url =
+        fmt::format("{}/api/models/{}/revision/{}", hub_.endpoint, repository_, http::escape(revision));
     std::string body;
     const auto append = [&](std::span<const std::byte> bytes) {
       body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());

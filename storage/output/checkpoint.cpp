@@ -14,18 +14,21 @@ constexpr const char* kLockFile = "lock";
 
 void check_version(const Hdf5File& file, const fs::path& path) {
   const std::string version = file.read_text("format_version");
-  if (version != kFormatVersion) throw InputError("{} has format version {}, which needs a newer gptq-dist", path, version);
+  if (version != kFormatVersion)
+    throw InputError("{} has format version {}, which needs a newer gptq-dist", path, version);
 }
 
 void check_same_job(const Json& recorded, const Json& settings, const fs::path& output) {
   std::vector<std::string> differences;
   for (const auto& [name, value] : settings.items()) {
     const Json before = recorded.value(name, Json());
-    if (before != value) differences.push_back(fmt::format("{} was {} and is now {}", name, before.dump(), value.dump()));
+    if (before != value)
+      differences.push_back(fmt::format("{} was {} and is now {}", name, before.dump(), value.dump()));
   }
   if (differences.empty()) return;
-  throw InputError("{} holds another job: {}. Repeat that job's command to resume it, or choose another folder with -o.",
-                   output, fmt::join(differences, "; "));
+  throw InputError(
+      "{} holds another job: {}. Repeat that job's command to resume it, or choose another folder with -o.", output,
+      fmt::join(differences, "; "));
 }
 
 Tokens read_list(const Hdf5File& file, const std::string& name) {
@@ -61,14 +64,16 @@ Checkpoint::Checkpoint(const fs::path& output) : output_(output), folder_(output
     const bool ours = entry.filename() == folder_.filename() && fs::is_directory(entry) &&
                       (fs::is_empty(entry) || fs::exists(entry / kLockFile));
     if (!ours) {
-      throw InputError("the output folder {} already holds something else ({}). Choose another with -o.", output, entry.filename());
+      throw InputError("the output folder {} already holds something else ({}). Choose another with -o.", output,
+                       entry.filename());
     }
   }
 }
 
 Index Checkpoint::bytes() const {
   Index total = 0;
-  for (const auto& entry : fs::directory_iterator(folder_)) total += entry.is_regular_file() ? static_cast<Index>(entry.file_size()) : 0;
+  for (const auto& entry : fs::directory_iterator(folder_))
+    total += entry.is_regular_file() ? static_cast<Index>(entry.file_size()) : 0;
   return total;
 }
 
@@ -89,7 +94,10 @@ std::optional<Samples> Checkpoint::recall(const Json& settings) const {
     }
     return samples;
   } catch (const DamagedFile& error) {
-    throw InputError("{}, so we cannot tell which job it was. Delete that one file to go on: layers that belong to this job are kept.", error.what());
+    throw InputError(
+        "{}, so we cannot tell which job it was. Delete that one file to go on: layers that belong to this job are "
+        "kept.",
+        error.what());
   }
 }
 
@@ -132,7 +140,8 @@ void Checkpoint::write_layer(Index layer, const std::vector<Stage>& stages, cons
     file.write_text("layer", std::to_string(layer));
     file.write_text("damping", fmt::format("[{}]", fmt::join(result.damping, ", ")));
     for (std::size_t i = 0; i < stages.size(); ++i) {
-      for_each_matrix(stages[i], result.stages[i].view(), [&](const std::string& name, HostView part) { file.write_matrix(name, part); });
+      for_each_matrix(stages[i], result.stages[i].view(),
+                      [&](const std::string& name, HostView part) { file.write_matrix(name, part); });
     }
   });
 }

@@ -37,7 +37,8 @@ class Hdf5File::Handle {
 template <class Result>
 Result Hdf5File::check(Result result) const {
   if (result >= 0) return result;
-  if (writing_) throw Error("cannot write {}: {}", path_, errno == 0 ? "HDF5 failed" : std::generic_category().message(errno));
+  if (writing_)
+    throw Error("cannot write {}: {}", path_, errno == 0 ? "HDF5 failed" : std::generic_category().message(errno));
   throw DamagedFile("{} is damaged", path_);
 }
 
@@ -55,7 +56,8 @@ Hdf5File::Hdf5File(const fs::path& path, bool writing) : lock_(library_mutex()),
   const Handle creation = own(H5Pcreate(H5P_FILE_CREATE));
   check(H5Pset_obj_track_times(creation, false));
   errno = 0;
-  file_ = check(writing ? H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access) : H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
+  file_ = check(writing ? H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access)
+                        : H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
 }
 
 Hdf5File::~Hdf5File() {
@@ -82,7 +84,8 @@ void Hdf5File::write_text(const std::string& name, const std::string& text) {
   const Handle type = own(H5Tcopy(H5T_C_S1));
   check(H5Tset_size(type, text.size() + 1));
   check(H5Tset_cset(type, H5T_CSET_UTF8));
-  const Handle attribute = own(H5Acreate2(file_, name.c_str(), type, own(H5Screate(H5S_SCALAR)), H5P_DEFAULT, H5P_DEFAULT));
+  const Handle attribute =
+      own(H5Acreate2(file_, name.c_str(), type, own(H5Screate(H5S_SCALAR)), H5P_DEFAULT, H5P_DEFAULT));
   check(H5Awrite(attribute, type, text.c_str()));
 }
 
@@ -105,7 +108,8 @@ Hdf5File::Handle Hdf5File::element_type(DType type) const {
 
 Hdf5File::Handle Hdf5File::memory_space(HostView matrix) const {
   Handle space = own(H5Screate_simple(2, extent_of(matrix.rows, matrix.stride).data(), nullptr));
-  check(H5Sselect_hyperslab(space, H5S_SELECT_SET, Extent{}.data(), nullptr, extent_of(matrix.rows, matrix.cols).data(), nullptr));
+  check(H5Sselect_hyperslab(space, H5S_SELECT_SET, Extent{}.data(), nullptr, extent_of(matrix.rows, matrix.cols).data(),
+                            nullptr));
   return space;
 }
 
@@ -117,8 +121,6 @@ void Hdf5File::write_matrix(const std::string& name, HostView matrix) {
   check(H5Pset_chunk(layout, 2, chunk.data()));
   check(H5Pset_fletcher32(layout));
   check(H5Pset_obj_track_times(layout, false));
-
-
 
   const Handle type = element_type(matrix.type);
   const Handle space = own(H5Screate_simple(2, extent_of(matrix.rows, matrix.cols).data(), nullptr));
@@ -135,7 +137,8 @@ std::array<Index, 2> Hdf5File::shape_of(const Handle& dataset) const {
 
 void Hdf5File::read_matrix(const std::string& name, HostView target) const {
   const Handle dataset = own(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
-  if (shape_of(dataset) != std::array{target.rows, target.cols}) throw DamagedFile("{}: '{}' has the wrong shape", path_, name);
+  if (shape_of(dataset) != std::array{target.rows, target.cols})
+    throw DamagedFile("{}: '{}' has the wrong shape", path_, name);
   check(H5Dread(dataset, element_type(target.type), memory_space(target), H5S_ALL, H5P_DEFAULT, target.data));
 }
 

@@ -27,7 +27,8 @@ void copy_contents(const fs::path& from, const fs::path& to) {
 void report_left_out(const ModelFiles& files, const std::vector<std::string>& copied) {
   std::set<std::string> folders;
   for (const std::string& file : files.list()) {
-    if (file.find('/') != std::string::npos && !std::ranges::binary_search(copied, file)) folders.insert(file.substr(0, file.find('/') + 1));
+    if (file.find('/') != std::string::npos && !std::ranges::binary_search(copied, file))
+      folders.insert(file.substr(0, file.find('/') + 1));
   }
   if (!folders.empty()) spdlog::info("Not copied from the source model: {}", fmt::join(folders, ", "));
 }
@@ -39,7 +40,8 @@ std::vector<std::string> side_files(const ModelFiles& files) {
   std::vector<std::string> chosen;
   for (const std::string& file : files.list()) {
     const bool in_reach = file.find('/') == std::string::npos || file.starts_with("additional_chat_templates/");
-    if (in_reach && !file.starts_with('.') && !is_weight_file(file) && !rewritten.contains(file)) chosen.push_back(file);
+    if (in_reach && !file.starts_with('.') && !is_weight_file(file) && !rewritten.contains(file))
+      chosen.push_back(file);
   }
   return chosen;
 }
@@ -63,7 +65,8 @@ TensorTable ModelWriter::layer_tensors(Index layer) const {
   const TensorTable& all = source_.store().table();
   const std::string prefix = source_.model().prefix(layer);
   TensorTable tensors;
-  for (auto entry = all.lower_bound(prefix); entry != all.end() && entry->first.starts_with(prefix); ++entry) tensors.insert(*entry);
+  for (auto entry = all.lower_bound(prefix); entry != all.end() && entry->first.starts_with(prefix); ++entry)
+    tensors.insert(*entry);
   for (const Stage& stage : source_.model().stages()) {
     for (const Linear& linear : stage.linears) {
       const std::string module = prefix + linear.name;
@@ -101,7 +104,8 @@ void ModelWriter::copy_tensor(const std::string& name) const {
   const SafetensorsWriter& shard = *shard_of_.at(name);
   const TensorInfo& wanted = shard.tensors().at(name);
   if (wanted.dtype == source_.store().info(name).dtype) {
-    return source_.store().stream(name, [&](Index offset, std::span<const std::byte> bytes) { shard.write(name, offset, bytes); });
+    return source_.store().stream(
+        name, [&](Index offset, std::span<const std::byte> bytes) { shard.write(name, offset, bytes); });
   }
   const HostMatrix bias = host_matrix(DType::f16, 1, wanted.shape[0]);
   source_.store().read(name, 0, bias);
@@ -152,12 +156,15 @@ Index ModelWriter::finish(const Config& config, const fs::path& output) {
   Index total = 0;
   Json weight_map;
   for (std::size_t i = 0; i < shards_.size(); ++i) {
-    const std::string file = shards_.size() == 1 ? "model.safetensors" : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards_.size());
+    const std::string file = shards_.size() == 1
+                                 ? "model.safetensors"
+                                 : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards_.size());
     publish(shards_[i].file().name(), output / file);
     for (const auto& [name, tensor] : shards_[i].tensors()) weight_map[name] = file;
     total += bytes_in(shards_[i].tensors());
   }
-  if (shards_.size() > 1) publish_json("model.safetensors.index.json", {{"metadata", {{"total_size", total}}}, {"weight_map", weight_map}});
+  if (shards_.size() > 1)
+    publish_json("model.safetensors.index.json", {{"metadata", {{"total_size", total}}}, {"weight_map", weight_map}});
 
   OrderedJson values = modernized(config).values();
   values["quantization_config"] = quantization_config(grid_, source_.model());

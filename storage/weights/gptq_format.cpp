@@ -8,7 +8,8 @@ namespace {
 std::vector<int> dividing_group_sizes(const Architecture& model) {
   std::vector<int> sizes;
   for (const int size : {128, 64, 32}) {
-    if (std::ranges::all_of(model.stages(), [&](const Stage& stage) { return stage.inputs % size == 0; })) sizes.push_back(size);
+    if (std::ranges::all_of(model.stages(), [&](const Stage& stage) { return stage.inputs % size == 0; }))
+      sizes.push_back(size);
   }
   sizes.push_back(kPerRow);
   return sizes;
@@ -35,7 +36,8 @@ std::vector<std::int32_t> zero_point_words(Grid grid, Index inputs, Index output
 
 std::vector<std::int32_t> group_indices(Grid grid, Index inputs) {
   std::vector<std::int32_t> groups(inputs);
-  for (Index input = 0; input < inputs; ++input) groups[input] = static_cast<std::int32_t>(input / grid.group_length(inputs));
+  for (Index input = 0; input < inputs; ++input)
+    groups[input] = static_cast<std::int32_t>(input / grid.group_length(inputs));
   return groups;
 }
 
@@ -64,7 +66,8 @@ std::optional<Grid> read_grid(const Config& config) {
   settings.refuse_unless("sym", true);
   settings.refuse_unless("lm_head", false);
   const bool per_row = settings.has("group_size") && settings.values()["group_size"] == kPerRow;
-  return Grid{static_cast<int>(settings.size("bits")), per_row ? kPerRow : static_cast<int>(settings.size("group_size", 128))};
+  return Grid{static_cast<int>(settings.size("bits")),
+              per_row ? kPerRow : static_cast<int>(settings.size("group_size", 128))};
 }
 
 int default_group_size(const Architecture& model) {
@@ -77,13 +80,14 @@ void check_grid(Grid grid, const Architecture& model) {
   }
   for (const Stage& stage : model.stages()) {
     if (grid.group_size != kPerRow && (grid.group_size <= 0 || stage.inputs % grid.group_size != 0)) {
-      throw InputError("the group size {} does not divide the {} inputs of {}. These do: {} (one group a row).", grid.group_size,
-                       stage.inputs, stage.linears[0].name, fmt::join(dividing_group_sizes(model), ", "));
+      throw InputError("the group size {} does not divide the {} inputs of {}. These do: {} (one group a row).",
+                       grid.group_size, stage.inputs, stage.linears[0].name,
+                       fmt::join(dividing_group_sizes(model), ", "));
     }
     for (const Linear& linear : stage.linears) {
       if (stage.inputs * grid.bits % 32 != 0 || linear.outputs * grid.bits % 32 != 0) {
-        throw InputError("{} is {} x {}, which does not fill whole 32-bit words at {} bits", linear.name, linear.outputs,
-                         stage.inputs, grid.bits);
+        throw InputError("{} is {} x {}, which does not fill whole 32-bit words at {} bits", linear.name,
+                         linear.outputs, stage.inputs, grid.bits);
       }
     }
   }

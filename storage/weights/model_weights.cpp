@@ -40,9 +40,10 @@ void ModelWeights::expect(const std::string& name, const Shape& shape, std::opti
   const TensorInfo& tensor = store_.info(name);
   const fs::path file = fs::path(store_.files().name()) / tensor.file;
   if (tensor.shape != shape) {
-    throw InputError("{}: tensor '{}' has shape {}, but config.json implies {}. "
-                     "Check that both files come from the same revision of the model.",
-                     file, name, tensor.shape, shape);
+    throw InputError(
+        "{}: tensor '{}' has shape {}, but config.json implies {}. "
+        "Check that both files come from the same revision of the model.",
+        file, name, tensor.shape, shape);
   }
   if (type ? tensor.type() != type : !is_float(tensor.type())) {
     throw InputError("{}: tensor '{}' has type {}, but must be {}", file, name, tensor.dtype,
@@ -82,7 +83,8 @@ void ModelWeights::refuse_strays() const {
   for (const auto& [name, tensor] : store_.table()) {
     // Old files keep RoPE's frequencies, which follow from the config.
     if (name.starts_with(model_.names.layers + '.') && !expected_.contains(name) && !name.ends_with(".inv_freq")) {
-      throw InputError("{}: tensor '{}' has no place in the model that config.json describes", store_.files().name(), name);
+      throw InputError("{}: tensor '{}' has no place in the model that config.json describes", store_.files().name(),
+                       name);
     }
   }
 }
@@ -147,7 +149,8 @@ void ModelWeights::read_packed(const std::string& module, Index inputs, const Ho
     store_.read(module + suffix, 0, view_of(found));
     if (found != wanted) throw InputError("{}: {} has {}, which is not read", store_.files().name(), module, otherwise);
   };
-  require(".qzeros", zero_point_words(grid_.value(), inputs, target.words.cols), "zero points that are not the middle code");
+  require(".qzeros", zero_point_words(grid_.value(), inputs, target.words.cols),
+          "zero points that are not the middle code");
   require(".g_idx", group_indices(grid_.value(), inputs), "shuffled groups (act-order)");
 }
 

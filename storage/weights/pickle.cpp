@@ -14,12 +14,44 @@ constexpr Index kBlock = 256 * Index{1024};
 
 /// Those that PyTorch writes for a state dict, at protocols 2 to 5.
 enum Opcode : std::uint8_t {
-  kMark = 0x28, kEmptyTuple = 0x29, kStop = 0x2E, kFloat = 0x47, kInt = 0x4A, kInt1 = 0x4B, kInt2 = 0x4D, kNone = 0x4E,
-  kPersistentId = 0x51, kReduce = 0x52, kShortString = 0x55, kUnicode = 0x58, kEmptyList = 0x5D, kAppend = 0x61,
-  kBuild = 0x62, kGlobal = 0x63, kAppends = 0x65, kGet = 0x68, kLongGet = 0x6A, kPut = 0x71, kLongPut = 0x72,
-  kSetItem = 0x73, kTuple = 0x74, kSetItems = 0x75, kEmptyDict = 0x7D, kProtocol = 0x80, kNewObject = 0x81,
-  kTuple1 = 0x85, kTuple2 = 0x86, kTuple3 = 0x87, kTrue = 0x88, kFalse = 0x89, kLong1 = 0x8A, kShortUnicode = 0x8C,
-  kEmptySet = 0x8F, kStackGlobal = 0x93, kMemoize = 0x94, kFrame = 0x95,
+  kMark = 0x28,
+  kEmptyTuple = 0x29,
+  kStop = 0x2E,
+  kFloat = 0x47,
+  kInt = 0x4A,
+  kInt1 = 0x4B,
+  kInt2 = 0x4D,
+  kNone = 0x4E,
+  kPersistentId = 0x51,
+  kReduce = 0x52,
+  kShortString = 0x55,
+  kUnicode = 0x58,
+  kEmptyList = 0x5D,
+  kAppend = 0x61,
+  kBuild = 0x62,
+  kGlobal = 0x63,
+  kAppends = 0x65,
+  kGet = 0x68,
+  kLongGet = 0x6A,
+  kPut = 0x71,
+  kLongPut = 0x72,
+  kSetItem = 0x73,
+  kTuple = 0x74,
+  kSetItems = 0x75,
+  kEmptyDict = 0x7D,
+  kProtocol = 0x80,
+  kNewObject = 0x81,
+  kTuple1 = 0x85,
+  kTuple2 = 0x86,
+  kTuple3 = 0x87,
+  kTrue = 0x88,
+  kFalse = 0x89,
+  kLong1 = 0x8A,
+  kShortUnicode = 0x8C,
+  kEmptySet = 0x8F,
+  kStackGlobal = 0x93,
+  kMemoize = 0x94,
+  kFrame = 0x95,
 };
 
 }  // namespace
@@ -32,7 +64,8 @@ class Pickle::Reader {
   void run() {
     for (Index opcode = number(1); opcode != kStop; opcode = number(1)) {
       if (!read_scalar(opcode) && !read_container(opcode) && !read_reference(opcode)) {
-        throw InputError("{}: its pickle has the operation 0x{:02X}, which plain weights never need", file_.name(), opcode);
+        throw InputError("{}: its pickle has the operation 0x{:02X}, which plain weights never need", file_.name(),
+                         opcode);
       }
     }
     pickle_.root_ = top();
@@ -46,13 +79,17 @@ class Pickle::Reader {
     switch (opcode) {
       case kProtocol: take(1); break;
       case kFrame: take(8); break;
-      case kNone: case kTrue: case kFalse: case kEmptySet: push({}); break;
+      case kNone:
+      case kTrue:
+      case kFalse:
+      case kEmptySet: push({}); break;
       case kFloat: take(8), push({}); break;
       case kInt1: push({Kind::integer, number(1)}); break;
       case kInt2: push({Kind::integer, number(2)}); break;
       case kInt: push({Kind::integer, static_cast<std::int32_t>(number(4))}); break;
       case kLong1: push(long_integer(take(number(1)))); break;
-      case kShortString: case kShortUnicode: push({Kind::text, 0, std::string(take(number(1)))}); break;
+      case kShortString:
+      case kShortUnicode: push({Kind::text, 0, std::string(take(number(1)))}); break;
       case kUnicode: push({Kind::text, 0, std::string(take(number(4)))}); break;
       default: return false;
     }
@@ -62,9 +99,12 @@ class Pickle::Reader {
   bool read_container(Index opcode) {
     switch (opcode) {
       case kMark: marks_.push_back(stack_.size()); break;
-      case kEmptyTuple: case kEmptyList: push({Kind::sequence}); break;
+      case kEmptyTuple:
+      case kEmptyList: push({Kind::sequence}); break;
       case kEmptyDict: push({Kind::dictionary}); break;
-      case kTuple1: case kTuple2: case kTuple3: push({.kind = Kind::sequence, .parts = pop(opcode - kTuple1 + 1)}); break;
+      case kTuple1:
+      case kTuple2:
+      case kTuple3: push({.kind = Kind::sequence, .parts = pop(opcode - kTuple1 + 1)}); break;
       case kTuple: push({.kind = Kind::sequence, .parts = pop_to_mark()}); break;
       case kAppend: extend(pop(1), Kind::sequence); break;
       case kAppends: extend(pop_to_mark(), Kind::sequence); break;
@@ -77,9 +117,11 @@ class Pickle::Reader {
 
   bool read_reference(Index opcode) {
     switch (opcode) {
-      case kPut: case kLongPut: memo_[number(opcode == kPut ? 1 : 4)] = top(); break;
+      case kPut:
+      case kLongPut: memo_[number(opcode == kPut ? 1 : 4)] = top(); break;
       case kMemoize: memo_.emplace(std::ssize(memo_), top()); break;
-      case kGet: case kLongGet: recall(number(opcode == kGet ? 1 : 4)); break;
+      case kGet:
+      case kLongGet: recall(number(opcode == kGet ? 1 : 4)); break;
       case kGlobal: {
         const std::string module = line();
         push_global(module, line());
@@ -90,7 +132,8 @@ class Pickle::Reader {
         push_global(pickle_.values_[names[0]].text, pickle_.values_[names[1]].text);
         break;
       }
-      case kReduce: case kNewObject: push_call(pop(2)); break;
+      case kReduce:
+      case kNewObject: push_call(pop(2)); break;
       case kPersistentId: push({.kind = Kind::persistent, .parts = pop(1)}); break;
       case kBuild: pop(1); break;  // only attaches attributes
       default: return false;
@@ -101,13 +144,15 @@ class Pickle::Reader {
   void push_global(const std::string& module, const std::string& name) {
     std::string global = module + '.' + name;
     if (!is_allowed_(global)) {
-      throw InputError("{}: its pickle asks for '{:.200}', which is not part of plain weights. Nothing was run.", file_.name(), global);
+      throw InputError("{}: its pickle asks for '{:.200}', which is not part of plain weights. Nothing was run.",
+                       file_.name(), global);
     }
     push({Kind::global, 0, std::move(global)});
   }
 
   void push_call(std::vector<Id> parts) {
-    const bool makes_dictionary = pickle_.checked(pickle_.values_[parts[0]], Kind::global).text == "collections.OrderedDict";
+    const bool makes_dictionary =
+        pickle_.checked(pickle_.values_[parts[0]], Kind::global).text == "collections.OrderedDict";
     push(makes_dictionary ? Value{Kind::dictionary} : Value{.kind = Kind::call, .parts = std::move(parts)});
   }
 
@@ -156,7 +201,8 @@ class Pickle::Reader {
   /// Valid until the next call.
   std::string_view take(Index count) {
     require(count <= kLongestText && used_ + count <= std::min(range_.size(), kLongestPickle));
-    if (used_ + count > std::ssize(read_)) read_ += file_.read_string(range_.begin + std::ssize(read_), std::min(kBlock, range_.size() - std::ssize(read_)));
+    if (used_ + count > std::ssize(read_))
+      read_ += file_.read_string(range_.begin + std::ssize(read_), std::min(kBlock, range_.size() - std::ssize(read_)));
     used_ += count;
     return std::string_view(read_).substr(used_ - count, count);
   }
@@ -170,7 +216,9 @@ class Pickle::Reader {
   }
 
   void require(bool condition) const {
-    if (!condition) throw InputError("{}: its pickle is damaged, cut short or too large, at byte {}", file_.name(), range_.begin + used_);
+    if (!condition)
+      throw InputError("{}: its pickle is damaged, cut short or too large, at byte {}", file_.name(),
+                       range_.begin + used_);
   }
 
   Pickle& pickle_;

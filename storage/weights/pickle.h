@@ -16,7 +16,8 @@ class Pickle {
     Kind kind = Kind::other;
     Index number = 0;
     std::string text;  ///< A global is "module.name".
-    /// A sequence's members, a dictionary's keys and values in turn, a call's function and arguments, or a persistent id.
+    /// A sequence's members, a dictionary's keys and values in turn, a call's function and arguments, or a persistent
+    /// id.
     std::vector<std::uint32_t> parts;
   };
 

@@ -19,19 +19,29 @@ constexpr std::size_t kLongestName = 1024;
 /// Storage classes and dtypes, in safetensors' spelling.
 const std::map<std::string, std::string, std::less<>>& element_types() {
   static const std::map<std::string, std::string, std::less<>> types{
-      {"torch.FloatStorage", "F32"}, {"torch.float32", "F32"},  {"torch.HalfStorage", "F16"},   {"torch.float16", "F16"},
-      {"torch.BFloat16Storage", "BF16"}, {"torch.bfloat16", "BF16"}, {"torch.DoubleStorage", "F64"}, {"torch.LongStorage", "I64"},
-      {"torch.IntStorage", "I32"}, {"torch.ShortStorage", "I16"}, {"torch.CharStorage", "I8"}, {"torch.ByteStorage", "U8"},
-      {"torch.BoolStorage", "BOOL"}, {"torch.storage.UntypedStorage", "U8"}, {"torch.uint16", "U16"}, {"torch.uint32", "U32"},
-      {"torch.uint64", "U64"}, {"torch.float8_e4m3fn", "F8_E4M3"}, {"torch.float8_e5m2", "F8_E5M2"}};
+      {"torch.FloatStorage", "F32"},     {"torch.float32", "F32"},
+      {"torch.HalfStorage", "F16"},      {"torch.float16", "F16"},
+      {"torch.BFloat16Storage", "BF16"}, {"torch.bfloat16", "BF16"},
+      {"torch.DoubleStorage", "F64"},    {"torch.LongStorage", "I64"},
+      {"torch.IntStorage", "I32"},       {"torch.ShortStorage", "I16"},
+      {"torch.CharStorage", "I8"},       {"torch.ByteStorage", "U8"},
+      {"torch.BoolStorage", "BOOL"},     {"torch.storage.UntypedStorage", "U8"},
+      {"torch.uint16", "U16"},           {"torch.uint32", "U32"},
+      {"torch.uint64", "U64"},           {"torch.float8_e4m3fn", "F8_E4M3"},
+      {"torch.float8_e5m2", "F8_E5M2"}};
   return types;
 }
 
 bool is_allowed(std::string_view global) {
-  static const std::set<std::string, std::less<>> others{
-      "collections.OrderedDict", "torch.Size", "torch.Tensor", "torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2",
-      "torch._utils._rebuild_tensor_v3", "torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state",
-      "torch._tensor._rebuild_from_type_v2"};
+  static const std::set<std::string, std::less<>> others{"collections.OrderedDict",
+                                                         "torch.Size",
+                                                         "torch.Tensor",
+                                                         "torch._utils._rebuild_tensor",
+                                                         "torch._utils._rebuild_tensor_v2",
+                                                         "torch._utils._rebuild_tensor_v3",
+                                                         "torch._utils._rebuild_parameter",
+                                                         "torch._utils._rebuild_parameter_with_state",
+                                                         "torch._tensor._rebuild_from_type_v2"};
   return others.contains(global) || element_types().contains(global);
 }
 
@@ -63,17 +73,20 @@ class StateDict {
   /// Those of _rebuild_tensor, out of the calls that may be wrapped around it.
   [[nodiscard]] const Value& arguments_of(const Value& outermost) const {
     const Value* arguments = &pickle_.part(outermost, 1, Kind::sequence);
-    if (pickle_.kind_of_part(*arguments, 0) == Kind::call) arguments = &pickle_.part(pickle_.part(*arguments, 0, Kind::call), 1, Kind::sequence);
+    if (pickle_.kind_of_part(*arguments, 0) == Kind::call)
+      arguments = &pickle_.part(pickle_.part(*arguments, 0, Kind::call), 1, Kind::sequence);
     if (pickle_.kind_of_part(*arguments, 0) == Kind::global) arguments = &pickle_.part(*arguments, 2, Kind::sequence);
     return *arguments;
   }
 
-  /// (storage, offset, size, stride, requires_grad, hooks, dtype), where a storage is ("storage", class, key, device, count).
+  /// (storage, offset, size, stride, requires_grad, hooks, dtype), where a storage is ("storage", class, key, device,
+  /// count).
   [[nodiscard]] StoredTensor tensor_of(const std::string& name, const Value& arguments) const {
     const Value& storage = pickle_.part(pickle_.part(arguments, 0, Kind::persistent), 0, Kind::sequence);
     const std::string& stored_type = type_of(name, pickle_.part(storage, 1, Kind::global));
     const bool has_own_type = pickle_.kind_of_part(arguments, 6) == Kind::global;
-    TensorInfo info{has_own_type ? type_of(name, pickle_.part(arguments, 6, Kind::global)) : stored_type, numbers_of(name, arguments, 2)};
+    TensorInfo info{has_own_type ? type_of(name, pickle_.part(arguments, 6, Kind::global)) : stored_type,
+                    numbers_of(name, arguments, 2)};
     info.strides = numbers_of(name, arguments, 3);
 
     const auto bytes = tensor_bytes(info.dtype, info.shape);
@@ -115,7 +128,8 @@ class StateDict {
   }
 
   void require(bool condition, const std::string& name) const {
-    if (!condition) throw InputError("{}: '{:.200}' is not a plain tensor that lies inside its storage", file_.name(), name);
+    if (!condition)
+      throw InputError("{}: '{:.200}' is not a plain tensor that lies inside its storage", file_.name(), name);
   }
 
   const Bytes& file_;
@@ -124,7 +138,8 @@ class StateDict {
 
 TensorTable read_zip_form(const Bytes& file) {
   const auto members = read_zip_directory(file);
-  const auto pickle = std::ranges::find_if(members, [](const auto& member) { return member.first.ends_with("/data.pkl"); });
+  const auto pickle =
+      std::ranges::find_if(members, [](const auto& member) { return member.first.ends_with("/data.pkl"); });
   if (pickle == members.end()) throw InputError("{} is a zip file, but not one that torch.save wrote", file.name());
   const std::string folder = pickle->first.substr(0, pickle->first.rfind('/') + 1);
   const auto range_of = [&](ZipMember member) {
@@ -173,7 +188,8 @@ TensorTable read_legacy_form(const Bytes& file) {
     at += 8 + sizes[key];
   }
   if (at != file.size() || offsets.size() != sizes.size()) {
-    throw InputError("{} is {}: its storages do not end where it does", file.name(), at > file.size() ? "cut short" : "damaged");
+    throw InputError("{} is {}: its storages do not end where it does", file.name(),
+                     at > file.size() ? "cut short" : "damaged");
   }
   TensorTable table;
   for (const auto& [name, tensor] : tensors) (table[name] = tensor.info).offset += offsets[tensor.storage];

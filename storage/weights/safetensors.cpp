@@ -36,7 +36,8 @@ void check_coverage(const Bytes& file, const TensorTable& tensors, Index data_st
   std::ranges::sort(spans);
   Index end = data_start;
   for (const auto& [offset, bytes] : spans) {
-    if (offset != end) throw InputError("{} is damaged: its tensors overlap or leave a gap at byte {}", file.name(), end);
+    if (offset != end)
+      throw InputError("{} is damaged: its tensors overlap or leave a gap at byte {}", file.name(), end);
     end += bytes;
   }
   if (end != file.size()) {

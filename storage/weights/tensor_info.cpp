@@ -9,18 +9,30 @@ struct ElementType {
 };
 
 const std::map<std::string, ElementType>& element_types() {
-  static const std::map<std::string, ElementType> types{
-      {"F32", {4, DType::f32}}, {"F16", {2, DType::f16}}, {"BF16", {2, DType::bf16}}, {"I32", {4, DType::i32}},
-      {"U8", {1, DType::u8}},   {"BOOL", {1}},            {"I8", {1}},                {"F8_E4M3", {1}},
-      {"F8_E5M2", {1}},         {"I16", {2}},             {"U16", {2}},               {"U32", {4}},
-      {"I64", {8}},             {"U64", {8}},             {"F64", {8}},               {"C64", {8}}};
+  static const std::map<std::string, ElementType> types{{"F32", {4, DType::f32}},
+                                                        {"F16", {2, DType::f16}},
+                                                        {"BF16", {2, DType::bf16}},
+                                                        {"I32", {4, DType::i32}},
+                                                        {"U8", {1, DType::u8}},
+                                                        {"BOOL", {1}},
+                                                        {"I8", {1}},
+                                                        {"F8_E4M3", {1}},
+                                                        {"F8_E5M2", {1}},
+                                                        {"I16", {2}},
+                                                        {"U16", {2}},
+                                                        {"U32", {4}},
+                                                        {"I64", {8}},
+                                                        {"U64", {8}},
+                                                        {"F64", {8}},
+                                                        {"C64", {8}}};
   return types;
 }
 
 }  // namespace
 
 TensorInfo TensorInfo::of(DType type, const Shape& shape) {
-  const auto found = std::ranges::find_if(element_types(), [&](const auto& entry) { return entry.second.ours == type; });
+  const auto found =
+      std::ranges::find_if(element_types(), [&](const auto& entry) { return entry.second.ours == type; });
   return {found->first, shape, tensor_bytes(found->first, shape).value()};
 }
 
@@ -58,7 +70,8 @@ std::string in_row_major_order(const TensorInfo& tensor, std::string_view stored
   for (Index element = 0; element < tensor.bytes / size; ++element) {
     Index place = 0;
     Index rest = element;
-    for (std::size_t i = tensor.shape.size(); i-- > 0; rest /= tensor.shape[i]) place += rest % tensor.shape[i] * tensor.strides[i];
+    for (std::size_t i = tensor.shape.size(); i-- > 0; rest /= tensor.shape[i])
+      place += rest % tensor.shape[i] * tensor.strides[i];
     ordered += stored.substr(place * size, size);
   }
   return ordered;

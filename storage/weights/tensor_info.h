@@ -18,7 +18,7 @@ struct TensorInfo {
   Index bytes = 0;
   std::string file;
   Index offset = 0;
-  Shape strides;  ///< In elements. Empty for a row-major tensor, as nearly all are.
+  Shape strides;                    ///< In elements. Empty for a row-major tensor, as nearly all are.
   std::optional<Index> zip_header;  ///< If set, `offset` counts from the data of the zip member that starts there.
 
   /// A tensor that is yet to be given a place.

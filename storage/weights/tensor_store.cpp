@@ -32,7 +32,8 @@ std::vector<std::string> find_shards(ModelFiles& files) {
     if (files.has(single)) return {single};
     if (files.has(single + ".index.json")) return shards_in_index(files.path(single + ".index.json"));
   }
-  throw InputError("{} has no weights: no model.safetensors or pytorch_model.bin, and no index of shards", files.name());
+  throw InputError("{} has no weights: no model.safetensors or pytorch_model.bin, and no index of shards",
+                   files.name());
 }
 
 TensorTable read_header(ModelFiles& files, const std::string& shard) {
@@ -51,7 +52,8 @@ TensorStore::TensorStore(ModelFiles& files) : files_(files), shards_(find_shards
   constexpr Index kTogether = 8;  // a header on the hub is several round trips away
   for (const Range group : pieces_of({0, std::ssize(shards_)}, kTogether)) {
     std::vector<std::future<TensorTable>> headers;
-    for (Index i = group.begin; i < group.end; ++i) headers.push_back(std::async(std::launch::async, read_header, std::ref(files), shards_[i]));
+    for (Index i = group.begin; i < group.end; ++i)
+      headers.push_back(std::async(std::launch::async, read_header, std::ref(files), shards_[i]));
     for (auto& header : headers) {
       TensorTable tensors = header.get();
       table_.merge(tensors);
@@ -67,11 +69,13 @@ const TensorInfo& TensorStore::info(const std::string& name) const {
   return table_.at(name);
 }
 
-std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const File& file, Index start) const {
+std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const File& file,
+                                                          Index start) const {
   const std::scoped_lock lock(reordering_);
   if (!last_reordered_ || last_reordered_name_ != name) {
     last_reordered_.reset();
-    last_reordered_ = std::make_shared<std::string>(in_row_major_order(info(name), file.read_string(start, stored_extent(info(name)).value())));
+    last_reordered_ = std::make_shared<std::string>(
+        in_row_major_order(info(name), file.read_string(start, stored_extent(info(name)).value())));
     last_reordered_name_ = name;
   }
   return last_reordered_;
@@ -84,8 +88,10 @@ void TensorStore::read_bytes(const std::string& name, Index offset, std::span<st
   const auto ordered = tensor.strides.empty() ? nullptr : reordered(name, file, start);
   for (const Range piece : pieces_of({0, std::ssize(target)}, kPiece)) {
     const auto bytes = target.subspan(piece.begin, piece.size());
-    if (ordered) std::ranges::copy(bytes_of(*ordered).subspan(offset + piece.begin, piece.size()), bytes.begin());
-    else file.read(start + offset + piece.begin, bytes);
+    if (ordered)
+      std::ranges::copy(bytes_of(*ordered).subspan(offset + piece.begin, piece.size()), bytes.begin());
+    else
+      file.read(start + offset + piece.begin, bytes);
     if (!is_float(tensor.type())) continue;
     const Index count = piece.size() / size_of(*tensor.type());
     if (!all_finite({bytes.data(), *tensor.type(), 1, count, count})) {
@@ -140,8 +146,9 @@ std::string TensorStore::fingerprint() const {
 }
 
 bool is_weight_file(const std::string& file) {
-  static const std::set<std::string> endings{".safetensors", ".bin", ".pt",      ".pth", ".ckpt",   ".h5",       ".gguf",
-                                             ".onnx",        ".ot",  ".msgpack", ".npz", ".tflite", ".onnx_data"};
+  static const std::set<std::string> endings{".safetensors", ".bin",    ".pt",       ".pth", ".ckpt",
+                                             ".h5",          ".gguf",   ".onnx",     ".ot",  ".msgpack",
+                                             ".npz",         ".tflite", ".onnx_data"};
   return endings.contains(lower_case(fs::path(file).extension())) || file.ends_with(".index.json");
 }
 

@@ -41,7 +41,8 @@ Range find_directory(const Bytes& file) {
   const Record tail(file, bytes);
   const auto end = static_cast<Index>(bytes.rfind("PK\x05\x06"));
   tail.require(end >= 0);
-  if (end < 20 || tail.text(end - 20, 4) != "PK\x06\x07") return {tail.number(end + 16, 4), tail.number(end + 16, 4) + tail.number(end + 12, 4)};
+  if (end < 20 || tail.text(end - 20, 4) != "PK\x06\x07")
+    return {tail.number(end + 16, 4), tail.number(end + 16, 4) + tail.number(end + 12, 4)};
   const Index end64 = tail.number(end - 12, 8) - (file.size() - reach);
   tail.require(tail.text(end64, 4) == "PK\x06\x06");
   return {tail.number(end64 + 48, 8), tail.number(end64 + 48, 8) + tail.number(end64 + 40, 8)};
@@ -74,8 +75,10 @@ std::map<std::string, ZipMember> read_zip_directory(const Bytes& file) {
     const std::string name(directory.text(at + 46, name_length));
     ZipMember member{directory.number(at + 42, 4), directory.number(at + 24, 4)};
     Index stored_size = directory.number(at + 20, 4);
-    widen({file, directory.text(at + 46 + name_length, extra_length)}, extra_length, {&member.size, &stored_size, &member.header});
-    if (directory.number(at + 10, 2) != 0) throw InputError("{}: '{:.200}' is compressed, which torch.save never does", file.name(), name);
+    widen({file, directory.text(at + 46 + name_length, extra_length)}, extra_length,
+          {&member.size, &stored_size, &member.header});
+    if (directory.number(at + 10, 2) != 0)
+      throw InputError("{}: '{:.200}' is compressed, which torch.save never does", file.name(), name);
     directory.require(member.header + member.size <= place.begin);
     members[name] = member;
     at += 46 + name_length + extra_length + directory.number(at + 32, 2);

@@ -43,20 +43,23 @@ void set_element(void* matrix, cudaDataType type, long long index, float value) 
 }
 
 /// `count` vectors of `depth` elements, each contiguous.
-std::vector<float> vectors_of(const void* matrix, cudaDataType type, long long first, long long vector_step, long long depth_step,
-                              long long count, long long depth, bool as_tf32) {
+std::vector<float> vectors_of(const void* matrix, cudaDataType type, long long first, long long vector_step,
+                              long long depth_step, long long count, long long depth, bool as_tf32) {
   std::vector<float> values;
   for (long long i = 0; i < count * depth; ++i) {
     const float value = element(matrix, type, first + i / depth * vector_step + i % depth * depth_step);
-    values.push_back(as_tf32 ? std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1FFFU) : value);
+    values.push_back(as_tf32 ? std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1FFFU)
+                             : value);
   }
   return values;
 }
 
-ncclResult_t enqueue_collective(ncclComm_t ranks, cudaStream_t stream, bool in_place, const std::function<void()>& collective) {
+ncclResult_t enqueue_collective(ncclComm_t ranks, cudaStream_t stream, bool in_place,
+                                const std::function<void()>& collective) {
   if (!in_place) return ncclInvalidArgument;
   if (ranks->size > 1) emulator::enqueue(stream, collective);
-  return cudaStreamSynchronize(stream) == cudaSuccess ? ncclSuccess : ncclInternalError;  // MPI needs one order on all ranks
+  return cudaStreamSynchronize(stream) == cudaSuccess ? ncclSuccess
+                                                      : ncclInternalError;  // MPI needs one order on all ranks
 }
 
 }  // namespace
@@ -78,35 +81,40 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) { std::ranges::fill(id->internal,
 ncclResult_t ncclCommDestroy(ncclComm_t ranks) { delete ranks; return ncclSuccess; }
 // clang-format on
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
-                                          const void* alpha, const void* a, cudaDataType a_type, int lda, long long a_stride,
-                                          const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta, void* c,
-                                          cudaDataType c_type, int ldc, long long c_stride, int batch, cublasComputeType_t arithmetic,
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
+                                          int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda,
+                                          long long a_stride, const void* b, cudaDataType b_type, int ldb,
+                                          long long b_stride, const void* beta, void* c, cudaDataType c_type, int ldc,
+                                          long long c_stride, int batch, cublasComputeType_t arithmetic,
                                           cublasGemmAlgo_t /*algorithm*/) {
   const bool plain_a = op_a == CUBLAS_OP_N;
   const bool plain_b = op_b == CUBLAS_OP_N;
   const bool as_tf32 = arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32;
   if (lda < (plain_a ? m : k) || ldb < (plain_b ? k : n) || ldc < m) return CUBLAS_STATUS_INVALID_VALUE;
-  if (a_type != b_type || (c_type != a_type && c_type != CUDA_R_32F) || (as_tf32 && a_type != CUDA_R_32F)) return CUBLAS_STATUS_NOT_SUPPORTED;
-  emulator::enqueue(handle->stream, [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
-    for (long long item = 0; item < batch; ++item) {
-      const auto rows = vectors_of(a, a_type, item * a_stride, plain_a ? 1 : lda, plain_a ? lda : 1, m, k, as_tf32);
-      const auto cols = vectors_of(b, b_type, item * b_stride, plain_b ? ldb : 1, plain_b ? 1 : ldb, n, k, as_tf32);
-      for (long long entry = 0; entry < static_cast<long long>(m) * n; ++entry) {
-        float sum = 0;
-        for (long long step = 0; step < k; ++step) sum += rows[entry % m * k + step] * cols[entry / m * k + step];
-        const long long at = item * c_stride + entry % m + entry / m * ldc;
-        set_element(c, c_type, at, scale * sum + (kept == 0 ? 0 : kept * element(c, c_type, at)));
-      }
-    }
-  });
+  if (a_type != b_type || (c_type != a_type && c_type != CUDA_R_32F) || (as_tf32 && a_type != CUDA_R_32F))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  emulator::enqueue(
+      handle->stream, [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
+        for (long long item = 0; item < batch; ++item) {
+          const auto rows = vectors_of(a, a_type, item * a_stride, plain_a ? 1 : lda, plain_a ? lda : 1, m, k, as_tf32);
+          const auto cols = vectors_of(b, b_type, item * b_stride, plain_b ? ldb : 1, plain_b ? 1 : ldb, n, k, as_tf32);
+          for (long long entry = 0; entry < static_cast<long long>(m) * n; ++entry) {
+            float sum = 0;
+            for (long long step = 0; step < k; ++step) sum += rows[entry % m * k + step] * cols[entry / m * k + step];
+            const long long at = item * c_stride + entry % m + entry / m * ldc;
+            set_element(c, c_type, at, scale * sum + (kept == 0 ? 0 : kept * element(c, c_type, at)));
+          }
+        }
+      });
   return CUBLAS_STATUS_SUCCESS;
 }
 
 // Solves Uᵀ · X = alpha · B.
-cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t operation,
-                           cublasDiagType_t diagonal, int m, int n, const float* alpha, const float* u, int ldu, float* b, int ldb) {
-  if (side != CUBLAS_SIDE_LEFT || fill != CUBLAS_FILL_MODE_UPPER || operation != CUBLAS_OP_T || diagonal != CUBLAS_DIAG_NON_UNIT) {
+cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill,
+                           cublasOperation_t operation, cublasDiagType_t diagonal, int m, int n, const float* alpha,
+                           const float* u, int ldu, float* b, int ldb) {
+  if (side != CUBLAS_SIDE_LEFT || fill != CUBLAS_FILL_MODE_UPPER || operation != CUBLAS_OP_T ||
+      diagonal != CUBLAS_DIAG_NON_UNIT) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   emulator::enqueue(handle->stream, [=, scale = *alpha] {
@@ -121,14 +129,15 @@ cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasF
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cusolverStatus_t cusolverDnSpotrf_bufferSize(cusolverDnHandle_t /*handle*/, cublasFillMode_t /*fill*/, int n, float* /*a*/, int /*lda*/, int* floats) {
+cusolverStatus_t cusolverDnSpotrf_bufferSize(cusolverDnHandle_t /*handle*/, cublasFillMode_t /*fill*/, int n,
+                                             float* /*a*/, int /*lda*/, int* floats) {
   *floats = n;
   return CUSOLVER_STATUS_SUCCESS;
 }
 
 // A = Uᵀ · U
-cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t fill, int n, float* a, int lda, float* /*workspace*/,
-                                  int /*floats*/, int* status) {
+cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t fill, int n, float* a, int lda,
+                                  float* /*workspace*/, int /*floats*/, int* status) {
   if (fill != CUBLAS_FILL_MODE_UPPER || lda < n) return CUSOLVER_STATUS_INVALID_VALUE;
   emulator::enqueue(handle->stream, [=] {
     *status = 0;
@@ -136,8 +145,10 @@ cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t fi
       for (long long i = 0; i <= col; ++i) {
         float rest = a[i + col * lda];
         for (long long k = 0; k < i; ++k) rest -= a[k + i * lda] * a[k + col * lda];
-        if (i < col || rest > 0) a[i + col * lda] = i < col ? rest / a[i + i * lda] : std::sqrt(rest);
-        else *status = static_cast<int>(col) + 1;
+        if (i < col || rest > 0)
+          a[i + col * lda] = i < col ? rest / a[i + i * lda] : std::sqrt(rest);
+        else
+          *status = static_cast<int>(col) + 1;
       }
     }
   });
@@ -149,20 +160,23 @@ ncclResult_t ncclCommInitRank(ncclComm_t* ranks, int size, ncclUniqueId id, int 
   return id.internal[NCCL_UNIQUE_ID_BYTES - 1] == 'x' ? ncclSuccess : ncclInvalidArgument;
 }
 
-ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclDataType_t type, int root, ncclComm_t ranks, cudaStream_t stream) {
+ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t ranks, cudaStream_t stream) {
   return enqueue_collective(ranks, stream, source == target && type == ncclUint8,
                             [=] { MPI_Bcast(target, static_cast<int>(count), MPI_BYTE, root, MPI_COMM_WORLD); });
 }
 
-ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type, ncclRedOp_t operation, ncclComm_t ranks,
-                           cudaStream_t stream) {
-  return enqueue_collective(ranks, stream, source == target && type == ncclFloat32 && operation == ncclSum,
-                            [=] { MPI_Allreduce(MPI_IN_PLACE, target, static_cast<int>(count), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); });
+ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type, ncclRedOp_t operation,
+                           ncclComm_t ranks, cudaStream_t stream) {
+  return enqueue_collective(ranks, stream, source == target && type == ncclFloat32 && operation == ncclSum, [=] {
+    MPI_Allreduce(MPI_IN_PLACE, target, static_cast<int>(count), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+  });
 }
 
-ncclResult_t ncclAllGather(const void* source, void* target, size_t count, ncclDataType_t type, ncclComm_t ranks, cudaStream_t stream) {
-  return enqueue_collective(ranks, stream, source == static_cast<char*>(target) + ranks->rank * count && type == ncclUint8, [=] {
-    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, target, static_cast<int>(count), MPI_BYTE, MPI_COMM_WORLD);
-  });
+ncclResult_t ncclAllGather(const void* source, void* target, size_t count, ncclDataType_t type, ncclComm_t ranks,
+                           cudaStream_t stream) {
+  return enqueue_collective(
+      ranks, stream, source == static_cast<char*>(target) + ranks->rank * count && type == ncclUint8,
+      [=] { MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, target, static_cast<int>(count), MPI_BYTE, MPI_COMM_WORLD); });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

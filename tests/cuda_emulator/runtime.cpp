@@ -166,17 +166,20 @@ cudaError_t cudaMemcpy2DAsync(void* target, std::size_t target_pitch, const void
   if (width > target_pitch || width > source_pitch) return cudaErrorInvalidPitchValue;
   emulator::enqueue(stream, [=] {
     for (std::size_t row = 0; row < height; ++row) {
-      std::memcpy(static_cast<char*>(target) + row * target_pitch, static_cast<const char*>(source) + row * source_pitch, width);
+      std::memcpy(static_cast<char*>(target) + row * target_pitch,
+                  static_cast<const char*>(source) + row * source_pitch, width);
     }
   });
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   return cudaMemcpy2DAsync(target, bytes, source, bytes, bytes, 1, kind, stream);
 }
 
-cudaError_t cudaMemset2DAsync(void* target, std::size_t pitch, int value, std::size_t width, std::size_t height, cudaStream_t stream) {
+cudaError_t cudaMemset2DAsync(void* target, std::size_t pitch, int value, std::size_t width, std::size_t height,
+                              cudaStream_t stream) {
   if (width > pitch) return cudaErrorInvalidPitchValue;
   emulator::enqueue(stream, [=] {
     for (std::size_t row = 0; row < height; ++row) std::memset(static_cast<char*>(target) + row * pitch, value, width);

@@ -32,7 +32,8 @@ bool run_block_in_fibers(unsigned threads, const std::function<void()>& kernel) 
   for (bool running = true; running; ++round) {
     running = false;
     for (unsigned turn = 0; turn < threads; ++turn) {
-      threadIdx.x = (round + blockIdx.x) % 2 == 0 ? turn : threads - 1 - turn;  // a missing barrier shows one way or the other
+      threadIdx.x =
+          (round + blockIdx.x) % 2 == 0 ? turn : threads - 1 - turn;  // a missing barrier shows one way or the other
       Fiber& fiber = fibers[threadIdx.x];
       if (fiber) fiber = std::move(fiber).resume();
       running = running || fiber;

@@ -26,9 +26,11 @@ class BytesInMemory final : public Bytes {
 void read_tensors(const Bytes& file, const TensorTable& tensors) {
   for (const auto& [name, tensor] : tensors) {
     const Index start = tensor.offset + (tensor.zip_header ? zip_data_offset(file, *tensor.zip_header) : 0);
-    const std::string bytes = tensor.strides.empty() ? file.read_string(start, tensor.bytes)
-                                                     : in_row_major_order(tensor, file.read_string(start, stored_extent(tensor).value()));
-    if (std::ssize(bytes) != tensor_bytes(tensor.dtype, tensor.shape)) throw Error("'{}' does not have its shape's size", name);
+    const std::string bytes = tensor.strides.empty()
+                                  ? file.read_string(start, tensor.bytes)
+                                  : in_row_major_order(tensor, file.read_string(start, stored_extent(tensor).value()));
+    if (std::ssize(bytes) != tensor_bytes(tensor.dtype, tensor.shape))
+      throw Error("'{}' does not have its shape's size", name);
   }
 }
 
@@ -38,7 +40,8 @@ bool try_to_read(std::string_view contents) {
   const BytesInMemory file(contents);
   try {
     if (contents.starts_with("{\"")) {
-      static_cast<void>(Tokenizer::parse(contents, "input").encode("It's 1234567 naïve 量子 <mask> <|end|>x \n\n aaaaaaaa!?"));
+      static_cast<void>(
+          Tokenizer::parse(contents, "input").encode("It's 1234567 naïve 量子 <mask> <|end|>x \n\n aaaaaaaa!?"));
     } else if (contents.starts_with("PK") || contents.starts_with("\x80\x02")) {
       read_tensors(file, read_pytorch_header(file));
     } else {

@@ -13,7 +13,11 @@ namespace gptq::test {
 namespace {
 
 Config changed(OrderedJson values, const OrderedJson& changes) {
-  values.update({{"num_hidden_layers", 3}, {"hidden_size", 64}, {"vocab_size", 512}, {"num_attention_heads", 4}, {"dtype", "bfloat16"}});
+  values.update({{"num_hidden_layers", 3},
+                 {"hidden_size", 64},
+                 {"vocab_size", 512},
+                 {"num_attention_heads", 4},
+                 {"dtype", "bfloat16"}});
   values.merge_patch(changes);
   return {values, "config.json"};
 }
@@ -57,7 +61,11 @@ std::string refusal_of(const std::function<void()>& action) {
 }
 
 Config tiny_llama(const OrderedJson& changes) {
-  return changed({{"model_type", "llama"}, {"intermediate_size", 192}, {"num_key_value_heads", 2}, {"max_position_embeddings", 256}}, changes);
+  return changed({{"model_type", "llama"},
+                  {"intermediate_size", 192},
+                  {"num_key_value_heads", 2},
+                  {"max_position_embeddings", 256}},
+                 changes);
 }
 
 Config tiny_falcon(const OrderedJson& changes) {
@@ -93,10 +101,12 @@ std::string as_json_lines(const Samples& samples) {
 }
 
 std::string some_text(Index bytes) {
-  const std::array words{"the", "layer", "weights", "streamed", "naïve", "one", "stage", "量子化", "1234", "time,", "them!"};
+  const std::array words{"the",   "layer",  "weights", "streamed", "naïve", "one",
+                         "stage", "量子化", "1234",    "time,",    "them!"};
   std::mt19937 random(bytes);
   std::string text;
-  while (std::ssize(text) < bytes) text += fmt::format("{}{}", words[random() % words.size()], random() % 9 == 0 ? '\n' : ' ');
+  while (std::ssize(text) < bytes)
+    text += fmt::format("{}{}", words[random() % words.size()], random() % 9 == 0 ? '\n' : ' ');
   return text + "end\n";
 }
 

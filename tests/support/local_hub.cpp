@@ -29,7 +29,8 @@ LocalHub::LocalHub()
       storage_(std::make_unique<httplib::Server>()),
       storage_port_(storage_->bind_to_any_port(kLoopback)),
       endpoint_("HF_ENDPOINT", fmt::format("http://{}:{}/", kLoopback, front_->bind_to_any_port(kLoopback))) {
-  front_->Get("/api/models/(.+)/revision/(.+)", [this](const auto& request, auto& response) { list_files(request, response); });
+  front_->Get("/api/models/(.+)/revision/(.+)",
+              [this](const auto& request, auto& response) { list_files(request, response); });
   front_->Get("/(.+)/resolve/[^/]+/(.+)", [this](const auto& request, auto& response) { resolve(request, response); });
   storage_->Get("/(.+)/blob/(.+)", [this](const auto& request, auto& response) { send_file(request, response); });
   for (httplib::Server* server : {front_.get(), storage_.get()}) {
@@ -71,7 +72,8 @@ std::vector<LocalHub::Download> LocalHub::downloads() const {
 bool LocalHub::admits(const httplib::Request& request, httplib::Response& response) const {
   if (!repositories_.contains(request.matches[1])) {
     refuse(response, 401, "RepoNotFound");
-  } else if (!faults_.required_token.empty() && request.get_header_value("Authorization") != "Bearer " + faults_.required_token) {
+  } else if (!faults_.required_token.empty() &&
+             request.get_header_value("Authorization") != "Bearer " + faults_.required_token) {
     refuse(response, 401, "GatedRepo");
   }
   return response.status != 401;
@@ -82,7 +84,8 @@ void LocalHub::list_files(const httplib::Request& request, httplib::Response& re
   if (!admits(request, response)) return;
   if (request.matches[2] != "main" && request.matches[2] != kCommit) return refuse(response, 404, "RevisionNotFound");
   Json answer{{"sha", kCommit}};
-  for (const auto& [name, contents] : repositories_[request.matches[1]]) answer["siblings"].push_back({{"rfilename", name}});
+  for (const auto& [name, contents] : repositories_[request.matches[1]])
+    answer["siblings"].push_back({{"rfilename", name}});
   response.set_content(answer.dump(), "application/json");
 }
 
@@ -97,16 +100,19 @@ void LocalHub::resolve(const httplib::Request& request, httplib::Response& respo
     const_cast<httplib::Request&>(request).ranges.clear();  // or the library would cut the redirect's own body
     response.set_header("X-Linked-Etag", '"' + hex_hash(contents, EVP_sha256()) + '"');
     response.set_header("X-Linked-Size", std::to_string(contents.size()));
-    response.set_redirect(fmt::format("http://{}:{}/{}/blob/{}", kLoopback, storage_port_, request.matches[1].str(), name));
+    response.set_redirect(
+        fmt::format("http://{}:{}/{}/blob/{}", kLoopback, storage_port_, request.matches[1].str(), name));
   } else {
-    response.set_header("ETag", "W/\"" + hex_hash(fmt::format("blob {}{}{}", contents.size(), '\0', contents), EVP_sha1()) + '"');
+    response.set_header(
+        "ETag", "W/\"" + hex_hash(fmt::format("blob {}{}{}", contents.size(), '\0', contents), EVP_sha1()) + '"');
     response.set_content(contents, "application/octet-stream");
   }
 }
 
 void LocalHub::send_file(const httplib::Request& request, httplib::Response& response) {
   const std::scoped_lock lock(mutex_);
-  downloads_.push_back({request.matches[2], request.get_header_value("Range"), request.get_header_value("Authorization")});
+  downloads_.push_back(
+      {request.matches[2], request.get_header_value("Range"), request.get_header_value("Authorization")});
   std::string contents = repositories_[request.matches[1]][request.matches[2]];
   if (faults_.wrong_bytes) ++contents.back();
 

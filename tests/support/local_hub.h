@@ -21,8 +21,8 @@ class LocalHub {
   static constexpr const char* kCommit = "0123456789abcdef0123456789abcdef01234567";
 
   struct Faults {
-    int busy_answers = 0;    ///< 503s before the file server works.
-    int broken_bodies = 0;   ///< Transfers that stop halfway.
+    int busy_answers = 0;   ///< 503s before the file server works.
+    int broken_bodies = 0;  ///< Transfers that stop halfway.
     bool wrong_bytes = false;
     bool ignores_ranges = false;
     std::string required_token;

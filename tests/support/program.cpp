@@ -32,11 +32,13 @@ Outcome WithProgram::shell(const std::string& command) const {
 }
 
 Outcome WithProgram::run(const std::string& arguments, int ranks) const {
-  return shell(fmt::format("{} '{}' {}", ranks > 0 ? fmt::format("{} -np {}", mpirun(), ranks) : "", program_, arguments));
+  return shell(
+      fmt::format("{} '{}' {}", ranks > 0 ? fmt::format("{} -np {}", mpirun(), ranks) : "", program_, arguments));
 }
 
 Json WithProgram::quantize(const std::string& output, const std::string& options, int ranks) const {
-  const Outcome outcome = run(fmt::format("quantize model --calibration tokens.jsonl --json -o {} {}", output, options), ranks);
+  const Outcome outcome =
+      run(fmt::format("quantize model --calibration tokens.jsonl --json -o {} {}", output, options), ranks);
   if (outcome.code != 0) throw Error("quantize exited with {}:\n{}", outcome.code, outcome.log);
   return outcome.json();
 }

@@ -23,9 +23,11 @@ std::string pickled(const Shape& numbers) {
 }
 
 std::string pickled_tensor(const TensorInfo& tensor, const std::string& key) {
-  const std::string storage = '(' + pickled("storage") + "ctorch\nBFloat16Storage\n" + pickled(key) + pickled("cpu") + 'J' + number(tensor.bytes / 2, 4) + "tQ";
+  const std::string storage = '(' + pickled("storage") + "ctorch\nBFloat16Storage\n" + pickled(key) + pickled("cpu") +
+                              'J' + number(tensor.bytes / 2, 4) + "tQ";
   const Shape strides = tensor.shape.size() == 1 ? Shape{1} : Shape{tensor.shape[1], 1};
-  return "ctorch._utils\n_rebuild_tensor_v2\n(" + storage + 'J' + number(0, 4) + pickled(tensor.shape) + pickled(strides) + "\x89}tR";
+  return "ctorch._utils\n_rebuild_tensor_v2\n(" + storage + 'J' + number(0, 4) + pickled(tensor.shape) +
+         pickled(strides) + "\x89}tR";
 }
 
 std::string zipped(const std::map<std::string, std::string>& members) {
@@ -35,12 +37,15 @@ std::string zipped(const std::map<std::string, std::string>& members) {
   std::string directory;
   for (const auto& [name, contents] : members) {
     const std::string size = number(std::ssize(contents), 8);
-    directory += fmt::format("PK\x01\x02{0}{1}{1}{2}{3}{4}{1}{5}{6}{7}{8}{8}{9}", zeros(16), wide, number(std::ssize(name), 2), number(28, 2),
-                             zeros(10), name, number(1, 2), number(24, 2), size, number(std::ssize(body), 8));
-    body += fmt::format("PK\x03\x04{}{}{}{}pad{}", zeros(22), number(std::ssize(name), 2), number(3, 2), name, contents);
+    directory +=
+        fmt::format("PK\x01\x02{0}{1}{1}{2}{3}{4}{1}{5}{6}{7}{8}{8}{9}", zeros(16), wide, number(std::ssize(name), 2),
+                    number(28, 2), zeros(10), name, number(1, 2), number(24, 2), size, number(std::ssize(body), 8));
+    body +=
+        fmt::format("PK\x03\x04{}{}{}{}pad{}", zeros(22), number(std::ssize(name), 2), number(3, 2), name, contents);
   }
-  return fmt::format("{0}{1}PK\x06\x06{2}{3}{4}PK\x06\x07{5}{6}{5}PK\x05\x06{7}{8}{8}{9}", body, directory, zeros(36), number(std::ssize(directory), 8),
-                     number(std::ssize(body), 8), zeros(4), number(std::ssize(body) + std::ssize(directory), 8), zeros(8), wide, zeros(2));
+  return fmt::format("{0}{1}PK\x06\x06{2}{3}{4}PK\x06\x07{5}{6}{5}PK\x05\x06{7}{8}{8}{9}", body, directory, zeros(36),
+                     number(std::ssize(directory), 8), number(std::ssize(body), 8), zeros(4),
+                     number(std::ssize(body) + std::ssize(directory), 8), zeros(8), wide, zeros(2));
 }
 
 }  // namespace

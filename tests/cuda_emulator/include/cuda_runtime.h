@@ -18,6 +18,7 @@ float __shfl_xor_sync(unsigned lanes, float value, int distance);
 cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
 template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments... arguments) {
   return emulate_launch(*config, [=] { kernel(arguments...); });
 }
