@@ -12,8 +12,8 @@ if(NOT GPTQ_HAS_CUDA)
   return()
 endif()
 
-# 90 also embeds PTX, which the driver compiles for newer cards.
-set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90 CACHE STRING "GPUs to compile for, oldest first")
+# 80 serves 86 and 89 too. 90 also embeds PTX, which the driver compiles for newer cards.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "GPUs to compile for, oldest first")
 string(REGEX MATCH "^[0-9]+" GPTQ_OLDEST_GPU "${CMAKE_CUDA_ARCHITECTURES}")
 if(NOT GPTQ_OLDEST_GPU)
   set(GPTQ_OLDEST_GPU 0)

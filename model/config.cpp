@@ -34,7 +34,7 @@ bool Config::flag(const std::string& key, bool otherwise) const {
              [](const OrderedJson& value) { return value.is_boolean(); });
 }
 
-std::string Config::text(const std::string& key, std::optional<std::string> otherwise) const {
+std::string Config::text(const std::string& key, const std::optional<std::string>& otherwise) const {
   return get(key, otherwise, "a string", [](const OrderedJson& value) { return value.is_string(); });
 }
 

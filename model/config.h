@@ -21,7 +21,7 @@ class Config {
   [[nodiscard]] Index size(const std::string& key, std::optional<Index> otherwise = {}) const;
   [[nodiscard]] double positive(const std::string& key, std::optional<double> otherwise = {}) const;
   [[nodiscard]] bool flag(const std::string& key, bool otherwise) const;
-  [[nodiscard]] std::string text(const std::string& key, std::optional<std::string> otherwise = {}) const;
+  [[nodiscard]] std::string text(const std::string& key, const std::optional<std::string>& otherwise = {}) const;
   /// Empty if absent.
   [[nodiscard]] Config object(const std::string& key) const;
 

@@ -15,8 +15,9 @@ add_executable(gptq-dist-tests
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
   GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}")
-# Optimizing the tests themselves takes longer than running them.
-target_compile_options(gptq-dist-tests PRIVATE -O1)
+# Optimizing the tests themselves takes longer than running them, but for the one that multiplies in Eigen.
+target_compile_options(gptq-dist-tests PRIVATE -O0)
+set_source_files_properties(solver_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(gptq-dist-tests PRIVATE
   gptq_coordinator gptq_random_model GTest::gmock_main Eigen3::Eigen hwy::hwy OpenSSL::Crypto ZLIB::ZLIB
   PkgConfig::HTTPLIB)
@@ -26,6 +27,10 @@ if(TARGET gptq-dist-nccl)
   target_sources(gptq-dist-tests PRIVATE emulated_gpu_test.cpp)
   add_subdirectory(cuda_emulator)
 endif()
+
+# A CUDA build must start where there is no CUDA.
+add_test(NAME Program.LinksNothingOfCuda COMMAND ldd $<TARGET_FILE:gptq-dist>)
+set_tests_properties(Program.LinksNothingOfCuda PROPERTIES FAIL_REGULAR_EXPRESSION "libcuda|libcublas|libcusolver|libnccl")
 
 include(GoogleTest)
 gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

@@ -64,7 +64,7 @@ class Solver : public testing::Test {
 
   std::unique_ptr<Backend> backend_ = make_cpu_backend(2);
   RowSharing alone_;
-  std::mt19937 random_{3};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random_{3};  // NOLINT(cert-msc51-cpp)
 };
 
 double rounded(double weight, double scale, Grid grid) {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <tuple>
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/error.h"
@@ -56,11 +57,11 @@ class Bf16Kernel {
 
 void multiply_bf16(const Product& p) {
   constexpr std::size_t kKernelsKept = 512;  // rows of many lengths must not grow memory
-  thread_local std::map<std::array<Index, 10>, Bf16Kernel> kernels;
+  using Shape = std::tuple<Index, Index, Index, Index, Index, Index, bool, bool, DType, Update>;
+  thread_local std::map<Shape, Bf16Kernel> kernels;
   if (kernels.size() > kKernelsKept) kernels.clear();
-  const std::array<Index, 10> shape{
-      p.c.rows,   p.c.cols,      p.depth(),     p.a.stride,        p.b.stride,
-      p.c.stride, p.transpose_a, p.transpose_b, size_of(p.c.type), p.update == Update::add};
+  const Shape shape{p.c.rows,   p.c.cols,      p.depth(),     p.a.stride, p.b.stride,
+                    p.c.stride, p.transpose_a, p.transpose_b, p.c.type,   p.update};
   kernels.try_emplace(shape, p).first->second.run(p);
 }
 

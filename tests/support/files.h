@@ -27,7 +27,7 @@ class InFolder : public testing::Test {
 
   [[nodiscard]] fs::path at(const std::string& name) const { return folder_ / name; }
   /// Returns the file's path.
-  fs::path write(const std::string& name, std::string_view contents) const;  // NOLINT(modernize-use-nodiscard)
+  fs::path write(const std::string& name, std::string_view contents) const;
 
  private:
   fs::path folder_;

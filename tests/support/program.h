@@ -25,8 +25,7 @@ class WithProgram : public InFolder {
   [[nodiscard]] Outcome shell(const std::string& command) const;
 
   /// `quantize model` on tokens.jsonl, which must succeed. Returns its JSON.
-  Json quantize(const std::string& output, const std::string& options = "",
-                int ranks = 0) const;  // NOLINT(modernize-use-nodiscard)
+  Json quantize(const std::string& output, const std::string& options = "", int ranks = 0) const;
   /// From the original, on tokens.jsonl.
   [[nodiscard]] double divergence_of(const std::string& output, int ranks = 0) const;
   [[nodiscard]] std::string weights_of(const std::string& output) const;
