@@ -54,12 +54,14 @@ Progress::~Progress() {
 
 void Progress::update(double fraction, const std::string& detail) {
   const double now = seconds_now();
+  if (first_.fraction == 0) first_ = {now, fraction};
   const bool due = fraction >= 1 || now - last_shown_ >= (is_terminal() ? 0.1 : 3);
   if (!due || !spdlog::should_log(spdlog::level::info)) return;
   last_shown_ = now;
-  const double elapsed = now - start_;
-  const std::string time = fraction >= 1 ? "took " + format_duration(elapsed)
-                                         : format_duration(elapsed * (1 - fraction) / fraction) + " left";
+  // The first step includes getting started, so it sets the pace only until there is a second.
+  const Mark from = fraction > first_.fraction ? first_ : Mark{start_, 0};
+  const double left = (now - from.time) * (1 - fraction) / (fraction - from.fraction);
+  const std::string time = fraction >= 1 ? "took " + format_duration(now - start_) : format_duration(left) + " left";
   const std::string state = fmt::format("{:3.0f}%, {}{}{}", 100 * fraction, detail, detail.empty() ? "" : ", ", time);
   if (!is_terminal() || fraction >= 1) return spdlog::info("{}: {}", task_, state);
   constexpr std::size_t kBarWidth = 16;

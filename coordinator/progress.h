@@ -19,8 +19,14 @@ class Progress {
   void update(double fraction, const std::string& detail = "");
 
  private:
+  struct Mark {
+    double time = 0;
+    double fraction = 0;
+  };
+
   std::string task_;
   double start_;
+  Mark first_;
   double last_shown_ = 0;
 };
 

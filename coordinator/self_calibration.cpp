@@ -119,10 +119,14 @@ Samples write_own_samples(const Session& session, const Architecture& model, DTy
   job.prompts = session.from_root([&] { return make_prompts(weights->store().files(), job.model, texts, job.seed); });
   session.commit_to(plan_own_samples(session.resources, job.model, stored, calibration.shape));
 
-  Progress progress("Writing calibration text");
+  std::optional<Progress> progress;  // starts once the model is loaded
   const auto feed = open_feed(*session.rank.backend, weights);
-  const Samples own =
-      write_texts(session.rank.worker(), job, *feed, [&](double fraction) { progress.update(fraction); });
+  const Samples own = write_texts(session.rank.worker(), job, *feed, [&](double fraction) {
+    if (!progress)
+      progress.emplace("Writing calibration text");
+    else
+      progress->update(fraction);
+  });
   session.rank.backend->reserve(0);
 
   Tokens joined;

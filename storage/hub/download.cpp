@@ -65,7 +65,7 @@ bool complete(const RemoteFile& remote, const fs::path& partial) {
   for (const Range piece : pieces_of({0, done}, 4 * kMiB))
     hash.add(bytes_of(file.read_string(piece.begin, piece.size())));
 
-  const Index step = std::max(remote.length / 10, 256 * kMiB);
+  const Index step = std::max(remote.length / 10, kGiB / 2);
   const auto append = [&](std::span<const std::byte> bytes) {
     file.write(done, bytes);
     hash.add(bytes);
