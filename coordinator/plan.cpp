@@ -16,6 +16,7 @@ namespace {
 constexpr Index kProgramBytes = 64 * kMiB;
 constexpr Index kMpiBytes = 48 * kMiB;
 constexpr Index kBytesPerThread = 12 * kMiB;
+constexpr Index kBytesForWideRows = 24 * kMiB;  // each thread's buffers grow with the model's width
 constexpr Index kCudaHostBytes = 1536 * kMiB;
 constexpr Index kCudaDeviceBytes = 768 * kMiB;
 constexpr Index kNcclDeviceBytes = 512 * kMiB;
@@ -39,7 +40,8 @@ Plan cost_of(const Resources& resources, const Workload& workload, const Placeme
   plan.host_bytes = kProgramBytes + (resources.ranks > 1 ? kMpiBytes : 0) + backend.peak_host_bytes() +
                     (ranks.is_root() ? workload.coordinator_bytes : 0);
   if (resources.traits.kind == DeviceKind::cpu) {
-    plan.host_bytes += plan.arena_bytes + resources.threads * kBytesPerThread;
+    plan.host_bytes +=
+        plan.arena_bytes + resources.threads * (kBytesPerThread + std::min(plan.arena_bytes / 128, kBytesForWideRows));
   } else {
     plan.host_bytes += kCudaHostBytes;
     plan.gpu_bytes = plan.arena_bytes + kCudaDeviceBytes + (resources.ranks > 1 ? kNcclDeviceBytes : 0);

@@ -1,5 +1,6 @@
 #include "coordinator/session.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include "coordinator/units.h"
@@ -18,6 +19,7 @@ void Session::commit_to(const Plan& plan) const {
                        "--scratch, for activations that do not fit in memory,");
     spdlog::info("Keeping {} of activations in {}", format_size(plan.scratch_bytes), plan.placement.scratch);
   }
+  malloc_trim(0);  // what parsing took is not in the plan
   rank.backend->reserve(plan.arena_bytes);
   world.barrier();
 }

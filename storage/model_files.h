@@ -27,7 +27,7 @@ class ModelFiles {
   virtual void cancel() {}
   /// For reading a header without waiting for the whole file.
   virtual std::unique_ptr<Bytes> peek(const std::string& file);
-  /// Something that changes whenever the file's contents do, where that is known without reading them.
+  /// A hash of the file's contents, where one is known without reading them.
   virtual std::optional<std::string> content_id(const std::string& /*file*/) { return std::nullopt; }
 
  protected:

@@ -23,7 +23,11 @@ TEST_P(ChunkStores, GiveBackWhatWasWrittenAndUpdated) {
     ChunkStore store(*backend, DType::f32, chunks, 8, {on_device, on_host, at("")});
     const auto visit = [&](Access access, const auto& work) {
       ChunkPass pass(store, 5, access);
-      for (const Range rows : chunks) work(rows, pass.next());
+      for (const Range rows : chunks) {
+        const DeviceView chunk = pass.next();
+        EXPECT_EQ(chunk.stride, 8) << "the place of a chunk would show in the rounding of products";
+        work(rows, chunk);
+      }
       pass.finish();
     };
     visit(Access::write, [&](Range rows, DeviceView chunk) { backend->copy(views[0].row_block(rows), chunk); });

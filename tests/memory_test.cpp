@@ -61,7 +61,8 @@ TEST_F(Memory, TheSmallestBudgetGrowsWithNeitherDepthNorSamples) {
 }
 
 TEST_F(Memory, ActivationsOnDiskGiveTheSameBytes) {
-  write_model(tiny_falcon({{"num_hidden_layers", 2}, {"ffn_hidden_size", 512}}), at("model"));
+  write_model(tiny_llama({{"num_hidden_layers", 2}, {"intermediate_size", 512}, {"max_position_embeddings", 1024}}),
+              at("model"));
   write("tokens.jsonl", as_json_lines(random_samples({900, 900, 800, 800, 700, 700, 700, 600, 600, 600, 600,
                                                       600, 600, 600, 600, 600, 550, 550, 550, 550, 9})));
   const Index resident = quantize("unlimited")["planned_host_bytes"];

@@ -25,7 +25,9 @@ ChunkPass::ChunkPass(ChunkStore& store, Index width, Access access) : store_(sto
   for (Index chunk = 0; chunk < std::ssize(store.chunks_); ++chunk) {
     if (is_away(chunk)) tallest = std::max(tallest, store.chunks_[chunk].size());
   }
-  for (Slot& slot : slots_) slot.device = store.backend_.allocate_operand(store.on_device_.type, tallest, width);
+  // As wide as the store, because libraries choose their kernel, and so their rounding, by the stride too.
+  for (Slot& slot : slots_)
+    slot.device = store.backend_.allocate_operand(store.on_device_.type, tallest, store.on_device_.cols);
   fetch(0);
 }
 
@@ -43,7 +45,8 @@ Index ChunkPass::disk_offset(Index chunk) const {
 
 DeviceView ChunkPass::device_view(Index chunk) {
   const Range rows = store_.chunks_[chunk];
-  return is_away(chunk) ? slot_of(chunk).device.top(rows.size()) : store_.on_device_.block(rows, {0, width_});
+  return (is_away(chunk) ? slot_of(chunk).device.top(rows.size()) : store_.on_device_.row_block(rows))
+      .col_block({0, width_});
 }
 
 HostView ChunkPass::host_view(Index chunk) const {

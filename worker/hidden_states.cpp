@@ -1,7 +1,5 @@
 #include "worker/hidden_states.h"
 
-#include <set>
-
 namespace gptq {
 namespace {
 
@@ -60,16 +58,22 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType store
 
 // Only the rows in use are read and sent: a whole embedding can be larger than a layer.
 void HiddenStates::embed(const Architecture& model, DType stored, const Samples& samples, WeightFeed& feed) {
-  std::set<Token> distinct;
-  for (const Tokens& sample : samples) distinct.insert(sample.begin(), sample.end());
-  const Tokens used(distinct.begin(), distinct.end());
+  std::vector<bool> occurs(model.vocabulary);
+  for (const Tokens& sample : samples) {
+    for (const Token token : sample) occurs[token] = true;
+  }
+  Tokens used;
+  Tokens row_of(model.vocabulary);
+  for (Token token = 0; token < model.vocabulary; ++token) {
+    row_of[token] = static_cast<Token>(used.size());
+    if (occurs[token]) used.push_back(token);
+  }
   const DeviceMatrix table = receive_embedding(worker_, feed, model, stored, used);
 
   ChunkPass residual = pass(kResidual, model.hidden, Access::write);
   for (const Chunk& chunk : chunks_) {
     Tokens rows;
-    for (const Token token : chunk.tokens)
-      rows.push_back(static_cast<Token>(std::ranges::lower_bound(used, token) - used.begin()));
+    for (const Token token : chunk.tokens) rows.push_back(row_of[token]);
     worker_.backend.gather_rows(table, worker_.backend.copy_of(view_of(rows)), residual.next());
   }
   residual.finish();

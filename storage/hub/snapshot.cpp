@@ -62,7 +62,9 @@ class Snapshot final : public ModelFiles {
   }
 
   std::optional<std::string> content_id(const std::string& file) override {
-    return fmt::format("{}/{}", commit_, file);
+    if (!fs::exists(link_of(file))) return look_up(file).etag;
+    if (!fs::is_symlink(link_of(file))) return std::nullopt;  // a cache that was copied without its links
+    return fs::read_symlink(link_of(file)).filename();
   }
 
  private:

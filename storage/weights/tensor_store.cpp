@@ -125,12 +125,16 @@ std::string TensorStore::fingerprint() const {
   Index total = 0;
   for (const auto& [name, tensor] : table_) total += tensor.bytes;
 
+  std::map<std::string, std::optional<std::string>> content_ids;
+  for (const std::string& shard : shards_)
+    content_ids[shard] = total > kReadWhole ? files_.content_id(shard) : std::nullopt;
+
   Digest digest;
   for (const auto& [name, tensor] : table_) {
     digest.add(fmt::format("{} {} {}", name, tensor.dtype, fmt::join(tensor.shape, "x")));
     if (total <= kReadWhole) {
       stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) { digest.add(bytes); });
-    } else if (const auto id = files_.content_id(tensor.file)) {
+    } else if (const auto& id = content_ids[tensor.file]) {
       digest.add(*id);
     } else {
       // Training and merging change a tensor all over, so a few places show it.
