@@ -7,7 +7,7 @@ here=$(dirname "$(realpath "$0")")
 programs=${PROGRAMS:-$([[ -d $here/../bin ]] && echo "$here/../bin" || echo "$here/../build")}
 budget=${BUDGET:-570}
 read -ra large <<<"${LARGE:-falcon-40b --layers 2 --samples 128 --seq-len 2048}"
-read -ra small <<<"${SMALL:-small --layers 4 --samples 16 --seq-len 512}"
+read -ra small <<<"${SMALL:-small --layers 8 --samples 16 --seq-len 512}"
 
 # CUDA's libraries come from the node: from its toolkit, or from the wheels that PyTorch brought.
 wheels=$(python3 -c 'import glob, sys; print(":".join(d for p in sys.path for d in glob.glob(p + "/nvidia/*/lib")))')
@@ -48,7 +48,11 @@ step 90 "compute-sanitizer" compute-sanitizer --error-exitcode 1 "${doctor[@]}"
 step 40 "NCCL between two ranks on one card, which pose as two hosts" \
   env CUDA_VISIBLE_DEVICES=0 NCCL_NET=Socket NCCL_SOCKET_IFNAME=lo NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 \
   "${mpirun[@]}" -np 1 env NCCL_HOSTID=first "${doctor[@]}" : -np 1 env NCCL_HOSTID=second "${doctor[@]}"
-step "$budget" "${large[0]} beside llm-compressor" "${bench[@]}" "${large[@]}" --device cuda
+if python3 -c 'import llmcompressor' 2>/dev/null; then
+  step "$budget" "${large[0]} beside llm-compressor" "${bench[@]}" "${large[@]}" --device cuda
+else
+  summary+=("skipped: llm-compressor is not installed")
+fi
 
 printf '%s\n' "== Summary" "${summary[@]}"
 [[ ${summary[*]} != *FAILED* ]]

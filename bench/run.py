@@ -67,7 +67,7 @@ class Bench:
 
     def divergence(self, device: str) -> float:
         command = [self.programs / "gptq-dist", "eval", self.work / "quantized", "--reference", self.model]
-        return float(output_of([*command, "--text", self.tokens, "--windows", 2, "--device", device, "--json"])["kl"])
+        return float(output_of([*command, "--text", self.tokens, "--windows", 8, "--device", device, "--json"])["kl"])
 
 
 def write_config(folder: Path, config: Json) -> Path:

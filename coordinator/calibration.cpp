@@ -98,10 +98,9 @@ Tokenizer read_tokenizer(ModelFiles& files) {
 void check_samples(const Samples& samples, const std::string& source, Index vocabulary) {
   if (samples.empty()) throw InputError("{} holds no tokens", source);
   for (const Tokens& sample : samples) {
-    const auto [least, most] = std::ranges::minmax(sample);
-    if (least >= 0 && most < vocabulary) continue;
-    throw InputError("the tokenizer gives the id {}, but the model has only {} tokens", least < 0 ? least : most,
-                     vocabulary);
+    const Token most = std::ranges::max(sample);
+    if (most >= vocabulary)
+      throw InputError("the tokenizer gives the id {}, but the model has only {} tokens", most, vocabulary);
   }
 }
 

@@ -10,7 +10,7 @@ struct MachineRates {
   double f32 = 0;      ///< At full fp32 accuracy, as in the factorization.
 };
 
-/// Takes about half a second. The back end must hold no matrices.
+/// Takes a second or so. The back end must hold no matrices.
 MachineRates measure_rates(Backend& backend, DType compute);
 
 }  // namespace gptq

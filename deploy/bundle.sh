@@ -33,4 +33,5 @@ find $bundle -type f \( -path '*/bin/*' -o -name '*.so' \) ! -name mpirun -exec 
 find $bundle/bin $bundle/lib -type f ! -name mpirun -exec strip --strip-unneeded {} \; \
   -exec patchelf --set-rpath '$ORIGIN:$ORIGIN/..:$ORIGIN/../lib' {} \;
 tar -C build -cf - gptq-dist-bundle | xz -T0 -3 >$bundle.tar.xz
+rm -r $bundle
 du -h $bundle.tar.xz

@@ -36,6 +36,12 @@ Value parse_json(std::string_view text, std::string_view source) {
   }
 }
 
+std::int32_t token_id(const Json& value) {
+  if (!value.is_number_unsigned() || value.get<std::uint64_t>() > INT32_MAX)
+    throw InputError("{:.40} is not a token's id", value.dump());
+  return value;
+}
+
 template Json parse_json(std::string_view, std::string_view);
 template OrderedJson parse_json(std::string_view, std::string_view);
 

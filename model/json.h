@@ -13,4 +13,7 @@ using Json = nlohmann::json;
 template <class Value = Json>
 Value parse_json(std::string_view text, std::string_view source);
 
+/// Throws an InputError unless the value is a whole number from 0 to 2^31 - 1. A plain conversion would wrap others.
+std::int32_t token_id(const Json& value);
+
 }  // namespace gptq

@@ -25,11 +25,11 @@ class EmulatedGpu : public WithProgram {
   ScopedVariable driver_{"LD_LIBRARY_PATH", GPTQ_BUILD "/emulated"};
 };
 
-TEST_F(EmulatedGpu, PassesTheConformanceSuite) {
-  const Outcome outcome = shell("'" GPTQ_BUILD "/emulated/gptq-dist-tests' --gtest_filter='*Cuda_*'");
-  EXPECT_EQ(outcome.code, 0) << outcome.output;
-  EXPECT_THAT(outcome.output,
-              testing::AllOf(HasSubstr("OK ] Backends/Conformance.MatchesFp64/Cuda_sweep"), Not(HasSubstr("SKIPPED"))));
+TEST_F(EmulatedGpu, PassesTheConformanceSuiteAndNcclInDoctor) {
+  const Outcome outcome = run("doctor");
+  EXPECT_EQ(outcome.code, 0) << outcome.output << outcome.log;
+  EXPECT_THAT(outcome.output, testing::AllOf(HasSubstr("Emulated GPU"), HasSubstr("ok      sweep"),
+                                             HasSubstr("ok      collectives over NCCL")));
 }
 
 TEST_F(EmulatedGpu, IsChosenByDefaultAndQuantizesAsWellAsTheCpu) {

@@ -38,6 +38,7 @@ TEST(Tokenizer, RefusesWhatItWouldGetWrong) {
       {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
       {R"({"model": {"merges": ["no such"]}})", "not in the vocabulary"},
       {R"({"model": {"vocab": 7}})", "not a tokenizer's description"},
+      {R"({"model": {"vocab": {"a": 1e117}}})", "not a token's id"},
       {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
       {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
       {R"({"pre_tokenizer": null})", "byte-level"},

@@ -32,7 +32,7 @@ AddedTokens::AddedTokens(const Json& entries, bool normalized) {
       node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
       if (node == nodes_.size()) nodes_.emplace_back();
     }
-    nodes_[node].entry = {entry.at("id"), entry.value("lstrip", false), entry.value("rstrip", false)};
+    nodes_[node].entry = {token_id(entry.at("id")), entry.value("lstrip", false), entry.value("rstrip", false)};
   }
 }
 

@@ -33,10 +33,8 @@ Bpe::Bpe(const Json& description)
       throw InputError("BPE with '{}' is not implemented", option);
     }
   }
-  vocabulary_ = description.at("vocab").get<decltype(vocabulary_)>();
-  if (std::ranges::any_of(vocabulary_, [](const auto& entry) { return entry.second < 0; })) {
-    throw InputError("the vocabulary has a negative id");
-  }
+  for (const auto& [text, id] : description.at("vocab").get_ref<const Json::object_t&>())
+    vocabulary_[text] = token_id(id);
   if (const Json unknown = description.value("unk_token", Json()); !unknown.is_null())
     unknown_ = find(unknown.get<std::string>());
 

@@ -56,7 +56,8 @@ void Tokenizer::read_post_processor(const Json& description) {
   } else if (type == "TemplateProcessing") {
     const Json& first = description.at("single").at(0);
     if (!first.contains("SpecialToken")) return;
-    bos_ = description.at("special_tokens").at(first["SpecialToken"].at("id").get<std::string>()).at("ids").at(0);
+    const std::string name = first["SpecialToken"].at("id");
+    bos_ = token_id(description.at("special_tokens").at(name).at("ids").at(0));
   } else if (type != "ByteLevel") {  // which only moves offsets
     throw InputError("the post-processor '{}' is not implemented", type);
   }
