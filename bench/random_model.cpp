@@ -40,17 +40,20 @@ float bell(std::mt19937_64& random) {
 }  // namespace
 
 void write_random_model(const Config& config, const fs::path& folder, unsigned seed) {
+  const Architecture model = describe(config);
   const DType type = declared_type(config);
   fs::create_directories(folder);
-  const SafetensorsWriter writer(folder / "model.safetensors", tensors_of(describe(config), type));
+  const SafetensorsWriter writer(folder / "model.safetensors", tensors_of(model, type));
   std::mt19937_64 random(seed);
   for (const auto& [name, tensor] : writer.tensors()) {
     const bool is_norm = tensor.shape.size() == 1 && name.ends_with(".weight");
+    // Outliers in the final norm would let the luck of a few channels decide the model's whole error.
+    const bool in_layer = name.starts_with(model.names.layers);
     const float deviation = tensor.shape.size() == 1 ? 0.1F : 0.7F / std::sqrt(static_cast<float>(tensor.shape[1]));
     for (const Range piece : pieces_of({0, tensor.bytes / size_of(type)}, kMiB)) {
       std::vector<float> values(piece.size());
       for (float& value : values) value = deviation * bell(random);
-      for (std::size_t i = 0; is_norm && i < values.size(); ++i) values[i] += i % 97 == 5 ? 8 : 1;
+      for (std::size_t i = 0; is_norm && i < values.size(); ++i) values[i] += in_layer && i % 97 == 5 ? 8 : 1;
       const HostMatrix stored = host_matrix(type, 1, piece.size());
       convert(view_of(values), stored);
       writer.write(name, piece.begin * size_of(type), stored.span());

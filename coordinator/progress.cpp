@@ -57,7 +57,7 @@ void Progress::update(double fraction, const std::string& detail) {
   if (first_.fraction == 0) first_ = {now, fraction};
   const bool due = fraction >= 1 || now - last_shown_ >= (is_terminal() ? 0.1 : 3);
   if (!due || !spdlog::should_log(spdlog::level::info)) return;
-  last_shown_ = now;
+  last_shown_ = fraction < 1 ? now : 0;
   // The first step includes getting started, so it sets the pace only until there is a second.
   const Mark from = fraction > first_.fraction ? first_ : Mark{start_, 0};
   const double left = (now - from.time) * (1 - fraction) / (fraction - from.fraction);
