@@ -65,8 +65,11 @@ TEST_F(EmulatedGpu, RanksThatShareACardGoThroughHostMemory) {
 
 // Copies that run beside the work are where a missing wait would hide.
 TEST_F(EmulatedGpu, ChunksComeBackAsTheyWereLeftWhereverTheyWait) {
-  const Outcome outcome = shell("'" GPTQ_BUILD "/emulated/gptq-dist-tests' --gtest_filter='*ChunkStores*/Cuda'");
-  EXPECT_THAT(outcome.output, HasSubstr("[  PASSED  ] 1 test"));
+  for (const std::string order : {"", "EMULATED_EAGER_KERNELS=1"}) {
+    const Outcome outcome =
+        shell(order + " '" GPTQ_BUILD "/emulated/gptq-dist-tests' --gtest_filter='*ChunkStores*/Cuda'");
+    EXPECT_THAT(outcome.output, HasSubstr("[  PASSED  ] 1 test")) << order;
+  }
 }
 
 TEST_F(EmulatedGpu, ACardWithoutBf16RunsSuchAModelInFloat32) {

@@ -5,7 +5,8 @@
 // real libraries behave.
 //
 // It is as awkward as CUDA allows. Work runs only when something waits for it, device memory faults when the host
-// touches it, and it starts out as NaN.
+// touches it, and it starts out as NaN. With EMULATED_EAGER_KERNELS set, kernels run at once instead, which shows those
+// that do not wait for a copy.
 
 #include <cuda_runtime_api.h>
 

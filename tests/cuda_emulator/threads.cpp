@@ -5,6 +5,7 @@
 #include <array>
 #include <boost/context/fiber.hpp>
 #include <boost/context/pooled_fixedsize_stack.hpp>
+#include <cstdlib>
 #include <vector>
 
 #include "tests/cuda_emulator/emulator.h"
@@ -76,5 +77,5 @@ cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function
       }
     }
   });
-  return cudaSuccess;
+  return std::getenv("EMULATED_EAGER_KERNELS") == nullptr ? cudaSuccess : cudaStreamSynchronize(config.stream);
 }
