@@ -45,6 +45,11 @@ File File::open_for_writing(const fs::path& path) {
   return {descriptor, path};
 }
 
+File File::create(const fs::path& path) {
+  fs::remove(path);
+  return open_for_writing(path);
+}
+
 File File::anonymous(const fs::path& folder) {
   std::string path = folder / "gptq-dist-XXXXXX";  // O_TMPFILE is missing on NFS and Lustre
   const int descriptor = mkostemp(path.data(), O_CLOEXEC);
@@ -121,8 +126,7 @@ std::string read_file(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, std::string_view contents) {
-  fs::remove(path);
-  File::open_for_writing(path).write(0, bytes_of(contents));
+  File::create(path).write(0, bytes_of(contents));
 }
 
 void publish(const fs::path& finished, const fs::path& target) {

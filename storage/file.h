@@ -32,6 +32,8 @@ class File final : public Bytes {
   static File open(const fs::path& path);
   /// For reading and writing. Made if missing, and never shortened.
   static File open_for_writing(const fs::path& path);
+  /// The same, but empty, in place of any file of that name.
+  static File create(const fs::path& path);
   /// A new file in `folder` that has no name, so not even a kill leaves it behind.
   static File anonymous(const fs::path& folder);
 

@@ -46,26 +46,25 @@ void download_start(const Hub& hub, const std::string& shard, Index bytes, const
 Corpus open_c4(C4Split split, Index tokens) {
   const std::string shard =
       split == C4Split::train ? "en/c4-train.00000-of-01024.json.gz" : "en/c4-validation.00000-of-00008.json.gz";
-  const Index text_bytes = round_up(2 * tokens * kBytesPerToken, kMiB);
-  // Compressed, that text is shorter; so the cut in the gzip stream is never reached.
-  const Index file_bytes = text_bytes;
+  // As many bytes are fetched as are read. Compressed, the text is shorter, so the cut in the stream is never reached.
+  const Index bytes = round_up(2 * tokens * kBytesPerToken, kMiB);
 
   const Hub hub = Hub::from_environment();
   const fs::path folder = hub.assets / fs::path(shard).filename();
   std::optional<fs::path> file = standard_copy(hub, shard);
-  if (!file) file = cached_start(folder, file_bytes);
+  if (!file) file = cached_start(folder, bytes);
   if (!file) {
-    file = folder / fmt::format("{}.json.gz", file_bytes);
+    file = folder / fmt::format("{}.json.gz", bytes);
     try {
       if (hub.offline) throw InputError("allenai/c4 is not cached, and HF_HUB_OFFLINE is set");
-      download_start(hub, shard, file_bytes, *file);
+      download_start(hub, shard, bytes, *file);
     } catch (const Error& error) {
       throw InputError(
           "{}\nFor C4, run 'gptq-dist fetch' where the hub can be reached. Or name a text file of your own.",
           error.what());
     }
   }
-  return Corpus(Lines(*file, text_bytes));
+  return Corpus(Lines(*file, bytes));
 }
 
 }  // namespace gptq

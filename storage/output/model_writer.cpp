@@ -17,8 +17,7 @@ Index bytes_in(const TensorTable& tensors) {
 
 void copy_contents(const fs::path& from, const fs::path& to) {
   const File source = File::open(from);
-  fs::remove(to);
-  const File target = File::open_for_writing(to);
+  const File target = File::create(to);
   for (const Range piece : pieces_of({0, source.size()}, kMiB)) {
     target.write(piece.begin, bytes_of(source.read_string(piece.begin, piece.size())));
   }

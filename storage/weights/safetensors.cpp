@@ -46,11 +46,6 @@ void check_coverage(const Bytes& file, const TensorTable& tensors, Index data_st
   }
 }
 
-File fresh_file(const fs::path& path) {
-  fs::remove(path);
-  return File::open_for_writing(path);
-}
-
 }  // namespace
 
 TensorTable read_safetensors_header(const Bytes& file) {
@@ -71,7 +66,7 @@ TensorTable read_safetensors_header(const Bytes& file) {
 }
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, TensorTable tensors)
-    : file_(fresh_file(path)), tensors_(std::move(tensors)) {
+    : file_(File::create(path)), tensors_(std::move(tensors)) {
   // The widest elements first, so that every tensor is aligned for readers that map the file.
   std::vector<TensorTable::value_type*> order;
   for (auto& entry : tensors_) order.push_back(&entry);
