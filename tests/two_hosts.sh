@@ -6,17 +6,17 @@ script=$(realpath "$0")
 
 if [[ $1 == 10.77.0.2 ]]; then  # mpirun calls this script in place of ssh
   shift
-  exec nsenter --target "$SECOND_HOST" --net unshare --mount --uts sh -c \
+  exec nsenter --net=/run/netns/second unshare --mount --uts sh -c \
     "hostname second && mount -t tmpfs none '$PWD' && cd '$PWD' && echo the second host sees \$(ls | wc -l) files >&2 && $*"
 fi
-[[ -n ${IN_FIRST_HOST:-} ]] || IN_FIRST_HOST=1 exec unshare --net "$script" "$@"
+[[ -n ${IN_FIRST_HOST:-} ]] || IN_FIRST_HOST=1 exec unshare --net --mount "$script" "$@"
 
-unshare --net sleep 300 &
-export SECOND_HOST=$!
-trap 'kill $SECOND_HOST' EXIT
-while [[ $(readlink /proc/$SECOND_HOST/ns/net) == $(readlink /proc/self/ns/net) ]]; do sleep 0.01; done
-ip link add first type veth peer name second netns $SECOND_HOST
+# By name, in a private /run/netns. In a container, /proc/PID can be another process than PID.
+mkdir -p /run/netns
+mount -t tmpfs none /run/netns
+ip netns add second
+ip link add first type veth peer name second netns second
 sh -c 'ip link set lo up && ip address add 10.77.0.1/24 dev first && ip link set first up'
-nsenter --target $SECOND_HOST --net sh -c 'ip link set lo up && ip address add 10.77.0.2/24 dev second && ip link set second up'
+nsenter --net=/run/netns/second sh -c 'ip link set lo up && ip address add 10.77.0.2/24 dev second && ip link set second up'
 
 "$1" --allow-run-as-root --bind-to none --host 10.77.0.1,10.77.0.2 --mca plm_rsh_agent "$script" --mca btl self,tcp "${@:2}"
