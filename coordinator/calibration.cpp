@@ -9,6 +9,9 @@ namespace gptq {
 namespace {
 
 constexpr Index kMostTokens = Index{1} << 26;
+constexpr Index kTokensForEachHeldOut = 64;
+constexpr Index kFewestHeldOut = 64;
+constexpr Index kMostHeldOut = 4096;
 constexpr WindowShape kPaperShape{128, 2048};
 
 /// The GPTQ paper's amount for its sizes of model, and below them about 20 tokens a column of the widest Hessian.
@@ -60,32 +63,53 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
   return calibration;
 }
 
-Samples read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model) {
+WindowShape with_held_out(WindowShape shape) {
+  return {shape.count + std::min(ceil_div(shape.count, kTokensForEachHeldOut), ceil_div(kMostHeldOut, shape.length)),
+          shape.length};
+}
+
+CalibrationSet set_aside(Samples windows, Index count) {
+  const bool spare = std::ssize(windows) > count;
+  CalibrationSet set{.is_held_out = spare};
+  Index wanted =
+      std::clamp(token_count(windows) / (kTokensForEachHeldOut + (spare ? 1 : 0)), kFewestHeldOut, kMostHeldOut);
+  for (Index i = std::ssize(windows) - 1; i >= (spare ? count : 0) && wanted > 1; --i) {
+    set.held_out.emplace_back(windows[i].begin(), windows[i].begin() + std::min(wanted, std::ssize(windows[i])));
+    wanted -= std::ssize(set.held_out.back());
+  }
+  if (spare) windows.resize(count);
+  set.samples = std::move(windows);
+  return set;
+}
+
+CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model) {
   const Calibration calibration = choose_calibration(options, model);
-  const WindowShape shape = calibration.shape;
+  const WindowShape shape = with_held_out(calibration.shape);
   Corpus corpus = calibration.source == Calibration::Source::c4 ? open_c4(C4Split::train, shape.count * shape.length)
                                                                 : Corpus(Lines(calibration.file));
   Samples samples;
+  Index count = calibration.shape.count;
   if (corpus.is_tokenized()) {
     if (options.samples || options.length)
       spdlog::warn("{} holds input_ids, which are used as they are: --samples and --seq-len do not apply",
                    calibration.name());
     samples = read_rows(corpus, {model.vocabulary, model.context}, std::numeric_limits<Index>::max());
+    count = std::ssize(samples);
   } else {
     samples = sample_windows(corpus, read_tokenizer(files), shape, calibration.seed);
-    if (std::ssize(samples) < shape.count)
-      spdlog::warn("{} has text for only {} of {} samples", calibration.name(), samples.size(), shape.count);
+    if (std::ssize(samples) < count)
+      spdlog::warn("{} has text for only {} of {} samples", calibration.name(), samples.size(), count);
   }
   check_samples(samples, calibration.name(), model.vocabulary);
-  return samples;
+  return set_aside(std::move(samples), count);
 }
 
-Samples placeholder_samples(WindowShape shape, const Architecture& model) {
-  Samples samples(shape.count, Tokens(shape.length));
+CalibrationSet placeholder_samples(WindowShape shape, const Architecture& model) {
+  Samples samples(with_held_out(shape).count, Tokens(shape.length));
   Index next = 0;
   for (Tokens& sample : samples)
     std::ranges::generate(sample, [&] { return static_cast<Token>(next++ % model.vocabulary); });
-  return samples;
+  return set_aside(std::move(samples), shape.count);
 }
 
 Tokenizer read_tokenizer(ModelFiles& files) {

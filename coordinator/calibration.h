@@ -23,11 +23,22 @@ struct Calibration {
 
 Calibration choose_calibration(const CalibrationOptions& options, const Architecture& model);
 
+struct CalibrationSet {
+  Samples samples;
+  Samples held_out;          ///< For the closing quality figures: a 64th as many tokens, up to 4096.
+  bool is_held_out = false;  ///< False if there were no windows to spare, so that they are among the samples too.
+};
+
+/// The shape with the windows that are held out.
+WindowShape with_held_out(WindowShape shape);
+/// Holds out the windows beyond `count`.
+CalibrationSet set_aside(Samples windows, Index count);
+
 /// The samples of C4 or of a file.
-Samples read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model);
+CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model);
 
 /// Samples that take as much memory as any real ones of that shape, for planning.
-Samples placeholder_samples(WindowShape shape, const Architecture& model);
+CalibrationSet placeholder_samples(WindowShape shape, const Architecture& model);
 
 /// The window length that was asked for, or the default cut to the model's context.
 Index window_length(std::optional<Index> asked, Index otherwise, Index context);

@@ -1,8 +1,10 @@
+#include "coordinator/choices.h"
 #include "coordinator/commands.h"
 #include "coordinator/machine_rates.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/self_calibration.h"
 #include "coordinator/units.h"
+#include "coordinator/widths.h"
 #include "kernels/gpus.h"
 
 namespace gptq {
@@ -38,35 +40,47 @@ void print_plan(const World& world, const QuantizeOptions& options) {
 
   const auto files = open_model(options.source.model, options.source.revision);
   const Config config = read_source_config(*files);
-  QuantizeJob job{describe(config), declared_type(config)};
-  job.grid = choose_grid(options, job.model);
+  QuantizeJob job = outline_job(options, describe(config), declared_type(config));
   const Calibration calibration = choose_calibration(options.calibration, job.model);
-  job.samples = calibration.source == Calibration::Source::file ? read_samples(options.calibration, *files, job.model)
-                                                                : placeholder_samples(calibration.shape, job.model);
-  Plan plan = plan_quantizing(resources, job);
+  if (job.recipe.calibrates) {
+    give_samples(job, calibration.source == Calibration::Source::file
+                          ? read_samples(options.calibration, *files, job.model)
+                          : placeholder_samples(calibration.shape, job.model));
+  }
+  Plan plan = plan_all_work(resources, options, job);
+  if (options.target_bits) {
+    const std::vector<bool> settled = settled_stages(options, job.model);
+    job.form = share_bits(job.form, job.model, std::vector<double>(settled.size(), 1), settled, *options.target_bits);
+  }
 
-  const DType compute = resources.traits.compute_type(job.stored);
+  const DType compute = resources.traits.compute_type(job.form.type);
   const MachineRates rates = assumes_gpu ? kAssumedRates : measure_rates(*session.rank.backend, compute);
   const auto flops = count_flops(resources, job);
-  double seconds = (flops[kHessian] + flops[kForward]) / rates.compute + (flops[kFactor] + flops[kSolve]) / rates.f32;
-  if (calibration.source == Calibration::Source::self) {
-    const Plan writing = plan_own_samples(resources, job.model, job.stored, calibration.shape);
-    plan.host_bytes = std::max(plan.host_bytes, writing.host_bytes);
-    plan.gpu_bytes = std::max(plan.gpu_bytes, writing.gpu_bytes);
+  double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kCheck]) / rates.compute +
+                   (flops[kFactor] + flops[kSolve]) / rates.f32;
+  if (options.target_bits)
+    seconds +=
+        (flops[kHessian] / 2 + 2.5 * flops[kForward]) / rates.compute + (flops[kFactor] + flops[kSolve]) / rates.f32;
+  if (job.recipe.calibrates && calibration.source == Calibration::Source::self) {
+    plan.cover(plan_own_samples(resources, job.model, job.form.type, calibration.shape));
     seconds +=
         2 * static_cast<double>(parameter_count(job.model) * token_count(job.samples)) / world.size() / rates.compute;
   }
 
   const std::string device =
       assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();
-  const Index disk = output_bytes(job.model, job.stored, job.grid);
-  const std::vector<Index> splits = tensor_parallel_sizes(job.model, job.grid);
+  const Index disk = output_bytes(job.model, job.form);
+  const std::vector<Index> splits = tensor_parallel_sizes(job.model, job.form);
+  const auto refusals = loaders_that_refuse(*format_named(options.format), job.model, job.form);
+  const std::string rewrite = describe_rewrite(job.form, job.recipe.equalizes());
   if (options.json) {
     OrderedJson by_phase;
-    for (const Phase phase : {kHessian, kFactor, kSolve, kForward}) by_phase[kPhaseNames[phase]] = flops[phase];
+    for (const Phase phase : {kHessian, kFactor, kSolve, kForward, kFollow, kCheck})
+      by_phase[kPhaseNames[phase]] = flops[phase];
     fmt::print("{}\n", OrderedJson{{"device", device},
                                    {"compute_type", name_of(compute)},
-                                   {"group_size", job.grid.group_size},
+                                   {"group_size", deciding_options(options, job.model)["--group-size"]},
+                                   {"refused_by", refusals},
                                    {"samples", job.samples.size()},
                                    {"tokens", token_count(job.samples)},
                                    {"gpu_bytes", plan.gpu_bytes},
@@ -82,19 +96,24 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   }
   const auto line = [](std::string_view label, const std::string& text) { fmt::print("{:<17}{}\n", label, text); };
   line("Model", fmt::format("{} layers, {:.2f}B parameters, {}", job.model.layers,
-                            static_cast<double>(parameter_count(job.model)) / 1e9, name_of(job.stored)));
-  line("Result", fmt::format("{} bits, group size {}", job.grid.bits, job.grid.group_size));
+                            static_cast<double>(parameter_count(job.model)) / 1e9, name_of(job.form.type)));
+  line("Result",
+       fmt::format("{}, by the {} recipe, as {}", describe_grids(job.model, job.form), options.recipe, options.format));
+  if (!rewrite.empty()) line("Changes", rewrite);
+  if (!refusals.empty()) line("Will not load in", fmt::format("{}", fmt::join(refusals, "; ")));
   line("Tensor parallel", fmt::format("{}", fmt::join(splits, ", ")));
-  line("Calibration",
-       fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples), calibration.name()));
+  if (job.recipe.calibrates)
+    line("Calibration", fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples),
+                                    calibration.name()));
   line("Device", fmt::format("{}; computing in {}", device, name_of(compute)));
   if (plan.gpu_bytes > 0)
     line("GPU memory",
          fmt::format("{} of {}, each rank", format_size(plan.gpu_bytes), format_size(resources.gpu_budget)));
   line("Host memory",
        fmt::format("{} of {}, rank 0", format_size(plan.host_bytes), format_size(resources.host_budget)));
-  line("Activations", where_activations_wait(plan, std::ssize(make_chunks(job.samples, *session.rank.communicator,
-                                                                          resources.traits.chunk_tokens))));
+  if (job.recipe.calibrates)
+    line("Activations", where_activations_wait(plan, std::ssize(make_chunks(job.samples, *session.rank.communicator,
+                                                                            resources.traits.chunk_tokens))));
   line("Disk", fmt::format("{} for the model and its checkpoint, {} of scratch for each rank", format_size(disk),
                            format_size(plan.scratch_bytes)));
   line("Time",

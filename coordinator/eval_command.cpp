@@ -9,7 +9,6 @@
 #include "coordinator/read_ahead.h"
 #include "coordinator/session.h"
 #include "storage/corpus/c4.h"
-#include "storage/weights/gptq_format.h"
 #include "worker/evaluate.h"
 
 namespace gptq {
@@ -21,9 +20,7 @@ constexpr Index kC4Windows = 256;
 /// A model as the root has it.
 struct OpenModel {
   explicit OpenModel(const ModelOptions& options)
-      : files(open_model(options.model, options.revision)),
-        config(read_config(*files)),
-        weights(*files, describe(config), read_grid(config)) {}
+      : files(open_model(options.model, options.revision)), config(read_config(*files)), weights(*files, config) {}
 
   std::unique_ptr<ModelFiles> files;
   Config config;
@@ -48,7 +45,8 @@ Plan plan_scoring(const Resources& resources, const std::vector<ModelToScore>& m
   Workload workload;
   std::vector<ModelToScore> short_models;
   for (const ModelToScore& scored : models) {
-    short_models.push_back({shortened(scored.model), scored.form});
+    ModelToScore& brief = short_models.emplace_back(ModelToScore{scored.model, scored.form.distinct_layers()});
+    brief.model.layers = std::max<Index>(std::ssize(brief.form.grids), 1);
     add_chunks(workload, resources, scored.model, DType::f32, windows);
     workload.coordinator_bytes += ReadAhead::host_bytes(scored.model, scored.form, true);
   }
@@ -76,29 +74,17 @@ Scores score(const Session& session, const std::vector<ModelToScore>& models, co
   }
   Progress progress("Scoring");
   double done = 0;
-  const Scores own =
+  const Scores sums =
       evaluate(session.rank.worker(), models, feeds, windows, plan.placement, [&] { progress.update(++done / steps); });
   progress.update(1);
 
-  if (!std::isfinite(own.loss + own.reference_loss + own.divergence))
+  if (!std::isfinite(sums.loss + sums.reference_loss + sums.divergence))
     throw Error("the model's logits are infinite or NaN on this text");
-  Scores all;
-  for (const std::string& text : session.world.all_gather(Json{own.loss, own.reference_loss, own.divergence}.dump())) {
-    const auto sums = Json::parse(text).get<std::array<double, 3>>();
-    all = {all.loss + sums[0], all.reference_loss + sums[1], all.divergence + sums[2]};
-  }
-  return all;
+  return sums;
 }
 
 void print_scores(const EvalOptions& options, const Scores& scores, const Samples& windows) {
-  const Index predicted = token_count(windows) - std::ssize(windows);
-  OrderedJson result{{"perplexity", std::exp(scores.loss / static_cast<double>(predicted))}};
-  if (!options.reference.empty()) {
-    result["reference_perplexity"] = std::exp(scores.reference_loss / static_cast<double>(predicted));
-    result["kl"] = scores.divergence / static_cast<double>(token_count(windows));
-  }
-  result["tokens"] = predicted;
-  result["windows"] = windows.size();
+  const OrderedJson result = summarize(scores, windows, !options.reference.empty());
   if (options.json) return fmt::print("{}\n", result.dump());
   for (const auto& [name, value] : result.items()) {
     fmt::print("{:<22}{}\n", name, value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : value.dump());
@@ -116,8 +102,7 @@ void run(const World& world, const EvalOptions& options) {
   std::vector<ModelToScore> models;
   for (const ModelOptions& name : names) {
     const Config config(session.from_root([&] { return opened.emplace_back(name).config.values(); }), "config.json");
-    models.push_back(
-        {describe(config), {session.from_root([&] { return opened.back().weights.form().type; }), read_grid(config)}});
+    models.push_back({describe(config), session.from_root([&] { return opened.back().weights.form(); })});
   }
   const Architecture& model = models.front().model;
   const Architecture& reference = models.back().model;

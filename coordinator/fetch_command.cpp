@@ -10,7 +10,7 @@ namespace gptq {
 void run(const World& world, const FetchOptions& options) {
   if (!world.is_root()) return;
   const auto files = open_model(options.source.model, options.source.revision);
-  const ModelWeights weights(*files, describe(read_source_config(*files)), std::nullopt);
+  const ModelWeights weights(*files, read_source_config(*files));
   files->prefetch(weights.store().shards());
   if (choose_calibration(options.calibration, weights.model()).source == Calibration::Source::c4) {
     read_samples(options.calibration, *files, weights.model());

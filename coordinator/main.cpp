@@ -5,19 +5,18 @@
 
 #include "coordinator/commands.h"
 #include "coordinator/progress.h"
+#include "coordinator/stop_requests.h"
 #include "kernels/error.h"
 
 namespace gptq {
 namespace {
-
-constexpr int kFailure = 1;
-constexpr int kBadInput = 2;
 
 void run(const World& world, const Reply& reply) {
   if (world.is_root()) fmt::print("{}", reply.text);
 }
 
 int run_program(int argc, const char* const* argv) {
+  hold_stop_signals();
   start_logging(true);
   std::optional<World> world;
   const auto fail = [&](int code, const char* message) {
@@ -28,15 +27,20 @@ int run_program(int argc, const char* const* argv) {
   try {
     world.emplace();
     start_logging(world->is_root());
-    std::visit([&](const auto& options) { run(*world, options); }, parse_command_line(argc, argv));
+    const Command command = parse_command_line(argc, argv);
+    if (!std::holds_alternative<QuantizeOptions>(command)) release_stop_signals();
+    std::visit([&](const auto& options) { run(*world, options); }, command);
     if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
     return 0;
+  } catch (const Stopped& stop) {
+    spdlog::info("{}", stop.what());
+    return kExitStopped;
   } catch (const InputError& error) {
-    return fail(kBadInput, error.what());
+    return fail(kExitBadInput, error.what());
   } catch (const std::bad_alloc&) {
-    return fail(kFailure, "out of host memory. A lower --host-memory makes the job plan for less.");
+    return fail(kExitFailure, "out of host memory. A lower --host-memory makes the job plan for less.");
   } catch (const std::exception& error) {
-    return fail(kFailure, error.what());
+    return fail(kExitFailure, error.what());
   }
 }
 

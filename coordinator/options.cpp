@@ -56,13 +56,53 @@ void add_machine(CLI::App& command, MachineOptions& options) {
       ->type_name("DIR");
 }
 
+void add_choice(CLI::App& command, const std::string& name, std::string& value, const std::vector<std::string>& choices,
+                const std::string& help) {
+  command.add_option(name, value, help)
+      ->transform(CLI::IsMember(choices, CLI::ignore_case).description(""))
+      ->type_name("NAME");
+}
+
+/// Unlike CLI::Range, it refuses a NaN.
+CLI::Validator within(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    const double value = std::strtod(text.c_str(), nullptr);
+    return value >= least && value <= most ? "" : fmt::format("{} is not from {} to {}", text, least, most);
+  };
+  return {check, ""};
+}
+
+void add_grids(CLI::App& command, QuantizeOptions& options) {
+  CLI::Option* bits = command.add_option("--bits", options.bits, "2, 3, 4 or 8 [4]")->type_name("N");
+  command.add_option("--target-bits", options.target_bits, "A mean width, shared out by each module's measured loss")
+      ->check(within(2, 8))
+      ->excludes(bits)
+      ->type_name("X");
+  command.add_option("--group-size", options.group_size, "Inputs for each scale, or -1 for all [128, 64 or 32]")
+      ->type_name("N");
+  command.add_flag("--asym", options.asymmetric, "A zero point for each group");
+  command.add_flag("--act-order", options.act_order, "Group the inputs by importance (a shuffled g_idx)");
+  command.add_flag("--equalize", options.equalize, "Rescale channels; adapters must be merged first");
+  command.add_option("--damp", options.damping, "The Hessian's damping [by the recipe]")
+      ->check(within(0, 1))
+      ->type_name("X");
+  command.add_option("--skip", options.skip, "Leave the modules that match in floats")
+      ->allow_extra_args(false)
+      ->type_name("REGEX");
+  command.add_option("--override", options.overrides, "Give those that match another width")
+      ->allow_extra_args(false)
+      ->type_name("REGEX=BITS");
+}
+
 CLI::App* add_quantize(CLI::App& app, QuantizeOptions& options) {
   CLI::App& command = *app.add_subcommand("quantize", "Quantize a model. The same command again resumes.");
   add_model(command, options.source);
   command.add_option("-o,--output", options.output, "The folder to write [./NAME-gptq]")->type_name("DIR");
-  command.add_option("--bits", options.bits, "2, 3, 4 or 8 [4]")->type_name("N");
-  command.add_option("--group-size", options.group_size, "Inputs for each scale, or -1 for all [128, 64 or 32]")
-      ->type_name("N");
+  add_choice(command, "--recipe", options.recipe, {"default", "best", "classic", "rtn"},
+             "default; classic (the paper's); rtn (no calibration);\nbest (3x the time; rewrites the model and unties "
+             "its\nhead, so adapters must be merged first)");
+  add_choice(command, "--format", options.format, {"gptq", "compressed-tensors"}, "gptq or compressed-tensors [gptq]");
+  add_grids(command, options);
   add_calibration(command, options.calibration);
   add_machine(command, options.machine);
   command.add_flag("--dry-run", options.dry_run, "Print the plan, from config.json alone");
@@ -82,6 +122,23 @@ CLI::App* add_eval(CLI::App& app, EvalOptions& options) {
   return &command;
 }
 
+CLI::App* add_status(CLI::App& app, StatusOptions& options) {
+  CLI::App& command = *app.add_subcommand("status", "Show how far a job is, while it runs or after it ended");
+  command.add_option("DIR", options.folder, "The job's output folder")->required()->type_name("");
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+  return &command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportOptions& options) {
+  CLI::App& command = *app.add_subcommand("export", "Write the model from a complete checkpoint");
+  command.add_option("DIR", options.folder, "The job's output folder")->required()->type_name("");
+  command.add_option("-o,--output", options.output, "A new folder to write [DIR itself]")->type_name("OUT");
+  add_choice(command, "--format", options.format, {"gptq", "compressed-tensors"},
+             "gptq or compressed-tensors [the job's]");
+  command.add_option("--model", options.model, "The original model, if it has moved")->type_name("MODEL");
+  return &command;
+}
+
 }  // namespace
 
 Command parse_command_line(int argc, const char* const* argv) {
@@ -92,10 +149,14 @@ Command parse_command_line(int argc, const char* const* argv) {
 
   QuantizeOptions quantize;
   EvalOptions eval;
+  StatusOptions status;
+  ExportOptions exported;
   FetchOptions fetch;
   DoctorOptions doctor;
   const CLI::App* quantize_command = add_quantize(app, quantize);
   const CLI::App* eval_command = add_eval(app, eval);
+  const CLI::App* status_command = add_status(app, status);
+  const CLI::App* export_command = add_export(app, exported);
   CLI::App* fetch_command = app.add_subcommand("fetch", "Download what quantize needs, for nodes with no network");
   add_model(*fetch_command, fetch.source);
   add_calibration(*fetch_command, fetch.calibration);
@@ -113,9 +174,11 @@ Command parse_command_line(int argc, const char* const* argv) {
   }
   if (*quantize_command) return quantize;
   if (*eval_command) return eval;
+  if (*status_command) return status;
+  if (*export_command) return exported;
   if (*fetch_command) return fetch;
   if (*doctor_command) return doctor;
-  throw InputError("name a command: quantize, eval, fetch or doctor. See --help.");
+  throw InputError("name a command: quantize, eval, status, export, fetch or doctor. See --help.");
 }
 
 }  // namespace gptq

@@ -32,8 +32,17 @@ struct CalibrationOptions {
 struct QuantizeOptions {
   ModelOptions source;
   std::string output;
+  std::string recipe = "default";
+  std::string format = "gptq";
   int bits = 4;
+  std::optional<double> target_bits;
   std::optional<int> group_size;
+  bool asymmetric = false;
+  bool act_order = false;
+  bool equalize = false;
+  std::optional<double> damping;
+  std::vector<std::string> skip;
+  std::vector<std::string> overrides;
   CalibrationOptions calibration;
   MachineOptions machine;
   bool dry_run = false;
@@ -50,6 +59,19 @@ struct EvalOptions {
   bool json = false;
 };
 
+struct StatusOptions {
+  std::string folder;
+  bool json = false;
+};
+
+/// Unset means as the job had it.
+struct ExportOptions {
+  std::string folder;
+  std::string output;
+  std::string format;
+  std::string model;
+};
+
 struct FetchOptions {
   ModelOptions source;
   CalibrationOptions calibration;
@@ -64,7 +86,8 @@ struct Reply {
   std::string text;
 };
 
-using Command = std::variant<Reply, QuantizeOptions, EvalOptions, FetchOptions, DoctorOptions>;
+using Command =
+    std::variant<Reply, QuantizeOptions, EvalOptions, StatusOptions, ExportOptions, FetchOptions, DoctorOptions>;
 
 /// Throws an InputError for bad usage.
 Command parse_command_line(int argc, const char* const* argv);

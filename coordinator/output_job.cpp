@@ -2,79 +2,145 @@
 
 #include <spdlog/spdlog.h>
 
+#include "coordinator/choices.h"
 #include "coordinator/quantize_plan.h"
+#include "coordinator/report.h"
+#include "coordinator/resume_points.h"
 #include "storage/digest.h"
 
 namespace gptq {
 namespace {
 
-fs::path choose_output(const QuantizeOptions& options) {
-  if (!options.output.empty()) return options.output;
-  const fs::path model = fs::absolute(options.source.model.empty() ? "." : options.source.model).lexically_normal();
-  return (model.has_filename() ? model : model.parent_path()).filename().string() + "-gptq";
+std::string last_name_of(const std::string& path) {
+  const fs::path whole = fs::absolute(path.empty() ? "." : path).lexically_normal();
+  return (whole.has_filename() ? whole : whole.parent_path()).filename();
+}
+
+/// Names on a disk need not be UTF-8, which JSON must be.
+OrderedJson as_valid_text(const OrderedJson& json) {
+  return OrderedJson::parse(json.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
 }  // namespace
 
+OrderedJson identity_of(const Config& config, const ModelWeights& weights) {
+  return {{"the config", Digest().add(Json(config.values()).dump()).hex()},
+          {"the weights", weights.store().fingerprint()}};
+}
+
 OutputJob::OutputJob(const QuantizeOptions& options)
     : options_(options),
-      output_(choose_output(options)),
-      checkpoint_(output_),
+      checkpoint_(options.output.empty() ? last_name_of(options.source.model) + "-gptq" : options.output),
       files_(open_model(options.source.model, options.source.revision)),
       config_(read_source_config(*files_)),
       model_(describe(config_)),
-      grid_(choose_grid(options, model_)),
+      calibrates_(outline_job(options, model_, DType::f32).recipe.calibrates),
       calibration_(choose_calibration(options.calibration, model_)) {
-  if (calibration_.source == Calibration::Source::file) samples_ = read_samples(options.calibration, *files_, model_);
-  weights_ = std::make_unique<ModelWeights>(*files_, model_, std::nullopt);
+  const bool is_folder = fs::is_directory(options.source.model);
+  // Only "name" and "calibration" reach the published files, which must not give away a user's paths.
+  record_.about = as_valid_text({{"source", is_folder ? fs::absolute(options.source.model).string() : files_->name()},
+                                 {"revision", files_->revision()},
+                                 {"name", is_folder ? last_name_of(options.source.model) : files_->name()},
+                                 {"from_hub", !is_folder},
+                                 {"model_type", modernized(config_).text("model_type")},
+                                 {"format", options.format},
+                                 {"calibration", calibrates_ ? last_name_of(calibration_.name()) : "none"},
+                                 {"held_out", false}});
+  if (calibrates_ && calibration_.source == Calibration::Source::file) take_samples();
+  weights_ = std::make_unique<ModelWeights>(*files_, config_);
+  record_.form = outline_job(options, model_, weights_->form().type).form;
 }
 
-bool OutputJob::recall() {
+void OutputJob::take_samples() {
+  CalibrationSet set = read_samples(options_.calibration, *files_, model_);
+  record_.samples = std::move(set.samples);
+  record_.held_out = std::move(set.held_out);
+  record_.about["held_out"] = set.is_held_out;
+}
+
+OutputJob::Found OutputJob::recall() {
   for (const std::string& file : side_files(*files_)) File::open(files_->path(file));  // fails now, not after the work
   files_->prefetch(weights_->store().shards());
 
-  const bool from_file = calibration_.source == Calibration::Source::file;
-  settings_ = {{"--bits", grid_.bits},
-               {"--group-size", grid_.group_size},
-               {"--calibration", from_file ? "a file with the tokens " + digest_of(samples_) : calibration_.name()},
-               {"--samples", from_file ? std::ssize(samples_) : calibration_.shape.count},
-               {"--seq-len", from_file ? Json() : Json(calibration_.shape.length)},
-               {"--seed", from_file ? Json() : Json(calibration_.seed)},
-               {"the recipe", "default"},
-               {"the config", Digest().add(Json(config_.values()).dump()).hex()},
-               {"the weights", weights_->store().fingerprint()}};
-  if (auto recorded = checkpoint_.recall(settings_)) {
-    samples_ = std::move(*recorded);
-    return !holds_finished_model();
+  record_.settings = as_valid_text(deciding_options(options_, model_));
+  if (calibrates_ && calibration_.source == Calibration::Source::file) {
+    record_.settings["--calibration"] = "a file with the tokens " + digest_of(record_.samples);
+  } else if (calibrates_) {
+    record_.settings.update({{"--calibration", calibration_.name()},
+                             {"--samples", calibration_.shape.count},
+                             {"--seq-len", calibration_.shape.length},
+                             {"--seed", calibration_.seed}});
   }
-  if (calibration_.source == Calibration::Source::c4) samples_ = read_samples(options_.calibration, *files_, model_);
-  return true;
+  record_.settings.update(identity_of(config_, *weights_));
+  if (auto recorded = checkpoint_.recall()) {
+    check_same_job(recorded->settings, record_.settings, checkpoint_.output());
+    record_ = std::move(*recorded);
+    return holds_finished_model() ? Found::the_model : Found::the_job;
+  }
+  if (calibrates_ && calibration_.source == Calibration::Source::c4) take_samples();
+  settle_rotation();
+  return Found::nothing;
+}
+
+void OutputJob::settle_rotation() {
+  if (model_.norm.kind != NormKind::layer) return;
+  for (Index layer = 0; layer <= model_.layers && record_.form.rotated; ++layer) {
+    for (const Stage& stage : record_.form.stages(model_, layer)) {
+      const HostStage tensors{.stage = stage, .vectors = host_matrix(DType::f32, 1, vector_count(stage))};
+      weights_->read_vectors(layer, tensors);
+      if (Rotation::can_fold(tensors)) continue;
+      spdlog::warn("{}{} has a bias too large for its weight to be folded exactly, so the model is not rotated",
+                   model_.prefix(layer), stage.norm);
+      record_.form.rotated = false;
+      return;
+    }
+  }
 }
 
 bool OutputJob::holds_finished_model() const {
-  if (!fs::exists(output_ / "config.json")) return false;
+  if (!fs::exists(checkpoint_.output() / "config.json")) return false;
   try {
-    const ModelWeights written(*open_model(output_, ""), model_, grid_);
-    return true;
+    const auto files = open_model(checkpoint_.output(), "");
+    const Config config = read_config(*files);
+    const ModelWeights written(*files, config);
+    const auto format = format_of(config);
+    return !format || format->name() == options_.format;
   } catch (const InputError& error) {
     spdlog::warn("{}; the model is written again", error.what());
     return false;
   }
 }
 
-Index OutputJob::begin(Backend& backend, const Samples& samples) {
+Range OutputJob::begin(const QuantizeJob& job, bool is_held_out) {
+  record_.about["held_out"] = is_held_out;
+  record_ = {record_.settings, record_.about, job.form, job.samples, job.held_out};
   checkpoint_.lock();
-  checkpoint_.begin(settings_, samples);
-  fs::remove(output_ / "config.json");  // it is not a whole model, so it must not look like one
-  writer_.emplace(*weights_, grid_, checkpoint_.folder() / "staging");
-  require_disk_space(output_, output_bytes(model_, weights_->form().type, grid_) - checkpoint_.bytes(),
+  checkpoint_.begin(record_);
+  remove_durably(checkpoint_.output() / "config.json");  // it is not the model that was asked for, or not whole
+  writer_.emplace(*weights_, job.form, format_named(options_.format), checkpoint_.folder() / "staging");
+  require_disk_space(checkpoint_.output(), output_bytes(model_, job.form) - checkpoint_.bytes(),
                      "the model with its checkpoint");
-  return spiller_.emplace(backend, model_, grid_, checkpoint_, *writer_).restore();
+
+  reports_ = restore_layers(checkpoint_, model_, job.form, *writer_);
+  const Index done = std::ssize(reports_);
+  checkpoint_.discard_from(done);
+  return {done > model_.layers || !calibrates_ ? done : ResumePoints::newest(checkpoint_, job), done};
 }
 
-Index OutputJob::finish() {
-  spiller_.value().drain();
-  return writer_.value().finish(config_, output_);
+std::unique_ptr<WeightFeed> OutputJob::open_finished(Backend& backend, const QuantizeJob& job) const {
+  const auto reads = [this](Index layer, const HostStage& target) {
+    return Reads{[this, layer, &target] { checkpoint_.read_stage(layer, target); }};
+  };
+  return std::make_unique<ReadAhead>(backend, *weights_, ReadAhead::Origin{job.form, job.replayed, reads});
+}
+
+std::unique_ptr<Spiller> OutputJob::open_spiller(Backend& backend, const QuantizeJob& job) {
+  return std::make_unique<Spiller>(backend, job, checkpoint_, writer_.value(), reports_);
+}
+
+OrderedJson OutputJob::finish() {
+  checkpoint_.discard_states();
+  return publish_model(writer_.value(), *weights_, config_, record_, reports_, checkpoint_.output());
 }
 
 }  // namespace gptq

@@ -15,39 +15,44 @@ class OutputJob {
 
   [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] const ModelWeights& weights() const { return *weights_; }
-  [[nodiscard]] const fs::path& output() const { return output_; }
-  /// Empty until they are known.
-  [[nodiscard]] const Samples& samples() const { return samples_; }
+  [[nodiscard]] Checkpoint& checkpoint() { return checkpoint_; }
+  /// As far as it is known.
+  [[nodiscard]] const JobRecord& record() const { return record_; }
 
+  enum class Found : std::uint8_t { nothing, the_job, the_model };
   /// Starts the downloads, and compares the job with the one on record. Afterwards the samples are known, unless the
-  /// model has yet to write them. Returns false if the folder already holds the finished model.
-  bool recall();
+  /// model has yet to write them.
+  Found recall();
 
-  /// Takes the folder, and returns the number of layers that are already done.
-  Index begin(Backend& backend, const Samples& samples);
+  /// Takes the folder and records the job. Returns the layers that are done, from the first that has to be replayed.
+  Range begin(const QuantizeJob& job, bool is_held_out);
 
-  [[nodiscard]] ReadAhead::Finished finished(Index layers) const { return {&checkpoint_, layers, grid_}; }
-  LayerSink& sink() { return spiller_.value(); }
+  /// The replayed layers.
+  [[nodiscard]] std::unique_ptr<WeightFeed> open_finished(Backend& backend, const QuantizeJob& job) const;
+  [[nodiscard]] std::unique_ptr<Spiller> open_spiller(Backend& backend, const QuantizeJob& job);
 
-  /// Returns the bytes of the model's tensors.
-  Index finish();
+  /// Returns report.json.
+  OrderedJson finish();
 
  private:
+  void take_samples();
+  void settle_rotation();
   [[nodiscard]] bool holds_finished_model() const;
 
   const QuantizeOptions& options_;
-  fs::path output_;
   Checkpoint checkpoint_;
   std::unique_ptr<ModelFiles> files_;
   Config config_;
   Architecture model_;
-  Grid grid_;
+  bool calibrates_;
   Calibration calibration_;
-  Samples samples_;
+  JobRecord record_;
   std::unique_ptr<ModelWeights> weights_;
-  Json settings_;
   std::optional<ModelWriter> writer_;
-  std::optional<Spiller> spiller_;
+  std::vector<OrderedJson> reports_;
 };
+
+/// The settings that tell a source model from others.
+OrderedJson identity_of(const Config& config, const ModelWeights& weights);
 
 }  // namespace gptq

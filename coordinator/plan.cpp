@@ -3,6 +3,8 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include <numeric>
+
 #include "coordinator/units.h"
 #include "kernels/rehearsal_backend.h"
 #include "worker/hidden_states.h"
@@ -38,7 +40,7 @@ Plan cost_of(const Resources& resources, const Workload& workload, const Placeme
 
   Plan plan{placement, backend.peak_bytes()};
   plan.host_bytes = kProgramBytes + (resources.ranks > 1 ? kMpiBytes : 0) + backend.peak_host_bytes() +
-                    (ranks.is_root() ? workload.coordinator_bytes : 0);
+                    workload.host_bytes + (ranks.is_root() ? workload.coordinator_bytes : 0);
   if (resources.traits.kind == DeviceKind::cpu) {
     plan.host_bytes +=
         plan.arena_bytes + resources.threads * (kBytesPerThread + std::min(plan.arena_bytes / 128, kBytesForWideRows));
@@ -79,19 +81,19 @@ Resources resources_of(const Rank& rank, const MachineOptions& options) {
 }
 
 Plan make_plan(const Resources& resources, const Workload& workload) {
+  const Index chunks = std::ssize(workload.chunk_bytes);
   const bool on_gpu = resources.traits.kind != DeviceKind::cpu;
   const auto cost = [&](Index on_device, Index on_host) { return cost_of(resources, workload, {on_device, on_host}); };
   const auto fits_gpu = [&](const Plan& plan) { return plan.gpu_bytes <= resources.gpu_budget; };
   const auto fits_host = [&](const Plan& plan) { return plan.host_bytes <= resources.host_budget; };
 
-  Plan resident = cost(workload.chunks, 0);
+  Plan resident = cost(chunks, 0);
   if (fits_gpu(resident) && fits_host(resident)) return resident;
 
-  const Index on_device = most_that_fit(
-      workload.chunks, [&](Index count) { return on_gpu ? fits_gpu(cost(count, 0)) : fits_host(cost(count, 0)); });
-  const Index on_host = on_gpu ? most_that_fit(workload.chunks - on_device,
-                                               [&](Index count) { return fits_host(cost(on_device, count)); })
-                               : 0;
+  const Index on_device =
+      most_that_fit(chunks, [&](Index count) { return on_gpu ? fits_gpu(cost(count, 0)) : fits_host(cost(count, 0)); });
+  const Index on_host =
+      on_gpu ? most_that_fit(chunks - on_device, [&](Index count) { return fits_host(cost(on_device, count)); }) : 0;
   Plan plan = cost(on_device, on_host);
   if (!fits_gpu(plan)) {
     throw DoesNotFit("the job does not fit in {} of GPU memory. The smallest budget that works is --gpu-memory {}.",
@@ -102,26 +104,26 @@ Plan make_plan(const Resources& resources, const Workload& workload) {
     throw DoesNotFit("the job does not fit in {} of host memory. The smallest budget that works is --host-memory {}.",
                      format_size(resources.host_budget), format_size(std::min(plan.host_bytes, without_disk)));
   }
-  plan.scratch_bytes = (workload.chunks - on_device - on_host) * workload.chunk_bytes;
+  plan.scratch_bytes = std::reduce(workload.chunk_bytes.begin() + on_device + on_host, workload.chunk_bytes.end());
   plan.placement.scratch = resources.scratch;
   return plan;
 }
 
-void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
-                const Samples& samples) {
-  const auto chunks =
-      make_chunks(samples, Communicator(resources.rank, resources.ranks), resources.traits.chunk_tokens);
-  Index tallest = 0;
-  for (const Chunk& chunk : chunks) tallest = std::max(tallest, std::ssize(chunk.tokens));
-  const auto widths = buffer_widths(model);
-  workload.chunks = std::ssize(chunks);
-  workload.chunk_bytes += tallest * (widths[kResidual] * size_of(DType::f32) +
-                                     (widths[kFirstBranch] + widths[kSecondBranch]) * size_of(compute));
+void Plan::cover(const Plan& other) {
+  gpu_bytes = std::max(gpu_bytes, other.gpu_bytes);
+  host_bytes = std::max(host_bytes, other.host_bytes);
+  scratch_bytes = std::max(scratch_bytes, other.scratch_bytes);
 }
 
-Architecture shortened(Architecture model) {
-  model.layers = std::min<Index>(model.layers, 2);
-  return model;
+void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
+                const Samples& samples, std::optional<Index> chunk_tokens) {
+  const auto chunks = make_chunks(samples, Communicator(resources.rank, resources.ranks),
+                                  chunk_tokens.value_or(resources.traits.chunk_tokens));
+  const auto widths = buffer_widths(model);
+  const Index row_bytes =
+      widths[kResidual] * size_of(DType::f32) + (widths[kFirstBranch] + widths[kSecondBranch]) * size_of(compute);
+  workload.chunk_bytes.resize(std::max(workload.chunk_bytes.size(), chunks.size()));
+  for (std::size_t i = 0; i < chunks.size(); ++i) workload.chunk_bytes[i] += std::ssize(chunks[i].tokens) * row_bytes;
 }
 
 void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose) {

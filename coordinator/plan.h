@@ -29,9 +29,10 @@ Resources resources_of(const Rank& rank, const MachineOptions& options);
 struct Workload {
   /// Runs the job's real code. Two layers are enough, as every further one allocates the same.
   std::function<void(Worker, const Placement&)> rehearse;
-  Index chunks = 0;             ///< That the rank's samples make, and that can be placed.
-  Index chunk_bytes = 0;        ///< The most that one of them takes.
-  Index coordinator_bytes = 0;  ///< Host memory that the root needs besides.
+  Index coordinator_bytes = 0;  ///< Host memory that the root needs besides,
+  Index host_bytes = 0;         ///< and that every rank does.
+  /// For each chunk that the rank's samples make, what it takes in all streams together.
+  std::vector<Index> chunk_bytes;
 };
 
 struct Plan {
@@ -40,6 +41,9 @@ struct Plan {
   Index gpu_bytes = 0;
   Index host_bytes = 0;
   Index scratch_bytes = 0;
+
+  /// Raises the needs to those of work that comes before or after.
+  void cover(const Plan& other);
 };
 
 /// A job that does not fit. The message names the smallest budget that works.
@@ -51,12 +55,9 @@ class DoesNotFit : public InputError {
 /// Keeps as many activations on the device as the budgets allow, then on the host, and the rest on disk.
 Plan make_plan(const Resources& resources, const Workload& workload);
 
-/// Sets the workload's `chunks`, and adds to its `chunk_bytes`, for samples on their way through one model.
+/// Adds to the workload's `chunk_bytes`, for samples on their way through one model, as in HiddenStates.
 void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
-                const Samples& samples);
-
-/// The model as a rehearsal runs it.
-Architecture shortened(Architecture model);
+                const Samples& samples, std::optional<Index> chunk_tokens = {});
 
 /// Throws an InputError unless the file system of `path`, which need not exist yet, has this much room.
 void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose);

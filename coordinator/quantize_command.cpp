@@ -1,10 +1,14 @@
 #include <spdlog/spdlog.h>
 
+#include "coordinator/choices.h"
 #include "coordinator/commands.h"
 #include "coordinator/output_job.h"
 #include "coordinator/quantize_plan.h"
+#include "coordinator/report.h"
+#include "coordinator/resume_points.h"
 #include "coordinator/self_calibration.h"
 #include "coordinator/units.h"
+#include "coordinator/widths.h"
 #include "worker/machine.h"
 
 namespace gptq {
@@ -14,91 +18,144 @@ namespace {
 class QuantizeRun {
  public:
   QuantizeRun(const World& world, const QuantizeOptions& options)
-      : options_(options), session_(world, options.machine) {
+      : options_(options), stop_(world), session_(world, options.machine) {
     if (world.is_root()) root_.emplace(options);
   }
 
   void run() {
     outline();
-    if (!session_.from_root([&] { return root_->recall(); })) return report_already_done();
-    spdlog::info(
-        "{}: {} layers to {} bits, {}. {}.", options_.source.model, job_.model.layers, job_.grid.bits,
-        job_.grid.group_size == kPerRow ? "one scale a row" : fmt::format("groups of {}", job_.grid.group_size),
-        session_.description());
-    job_.samples = session_.from_root([&] { return root_->samples(); });
+    const OutputJob::Found found = session_.from_root([&] { return root_->recall(); });
+    if (found == OutputJob::Found::the_model) return report_already_done();
+    adopt_record();
+    spdlog::info("{}: {} layers, by the {} recipe. {}.", options_.source.model, job_.model.layers, options_.recipe,
+                 session_.description());
     end_phase("prepare");
-    if (job_.samples.empty())
-      job_.samples = write_own_samples(session_, job_.model, job_.stored, calibration(), weights());
+    if (job_.recipe.calibrates && job_.samples.empty()) write_samples();
     end_phase("write_text");
+    if (options_.target_bits && found == OutputJob::Found::nothing) choose_widths();
+    end_phase("survey");
     quantize();
-    result_["bytes"] = session_.from_root([&] { return root_->finish(); });
+    const OrderedJson published = session_.from_root([&] { return root_->finish(); });
     end_phase("export");
-    report();
+    report(published);
   }
 
  private:
   /// The job as far as it is known before any download. It is refused here if it cannot fit.
   void outline() {
-    job_.model = describe(Config(session_.from_root([&] { return root_->config().values(); }), "config.json"));
-    job_.stored = session_.from_root([&] { return weights()->form().type; });
-    job_.grid = choose_grid(options_, job_.model);
-    job_.samples = session_.from_root([&] { return root_->samples(); });
-    if (job_.samples.empty()) job_.samples = placeholder_samples(calibration().shape, job_.model);
-    plan_quantizing(session_.resources, job_);
+    const Config config(session_.from_root([&] { return root_->config().values(); }), "config.json");
+    job_ = outline_job(options_, describe(config), session_.from_root([&] { return weights()->form().type; }));
+    adopt_record();
+    QuantizeJob planned = job_;
+    if (planned.recipe.calibrates && planned.samples.empty())
+      give_samples(planned, placeholder_samples(calibration().shape, job_.model));
+    plan_all_work(session_.resources, options_, planned);
     session_.world.barrier();
   }
 
+  void adopt_record() {
+    JobRecord record = session_.from_root([&] { return root_->record(); });
+    job_.form = record.form;
+    adopt({std::move(record.samples), std::move(record.held_out), record.about["held_out"]});
+  }
+
+  void adopt(CalibrationSet set) {
+    is_held_out_ = set.is_held_out;
+    give_samples(job_, std::move(set));
+  }
+
+  void take_folder() {
+    if (root_) root_->checkpoint().lock();
+  }
+
+  void write_samples() {
+    adopt(write_own_samples(session_, job_.model, job_.form.type, calibration(), weights(), [&] { take_folder(); }));
+  }
+
+  void choose_widths() {
+    take_folder();
+    const std::vector<double> losses = run_survey(session_, job_, weights());
+    job_.form =
+        share_bits(job_.form, job_.model, losses, settled_stages(options_, job_.model), options_.target_bits.value());
+  }
+
   void quantize() {
-    Backend& backend = *session_.rank.backend;
     const Plan plan = plan_quantizing(session_.resources, job_);
     session_.commit_to(plan);
-    PhaseMeter meter = PhaseMeter::of_time(backend);
-    job_.finished_layers = session_.from_root([&] { return root_->begin(backend, job_.samples); });
-    if (root_) announce_samples();
-    if (job_.finished_layers < job_.model.layers) {
-      LayerSink no_sink;
-      const auto feed =
-          open_feed(backend, weights(), root_ ? root_->finished(job_.finished_layers) : ReadAhead::Finished{});
-      quantize_layers(session_.rank.worker(), job_, plan.placement, *feed, root_ ? root_->sink() : no_sink, meter);
-    }
-    backend.reserve(0);
+    PhaseMeter meter = PhaseMeter::of_time(*session_.rank.backend);
+    const auto [begin, end] = session_.from_root([&] {
+      const Range replayed = root_->begin(job_, is_held_out_);
+      return std::pair{replayed.begin, replayed.end};
+    });
+    job_.replayed = {begin, end};
+    if (root_) announce();
+    stop_.expect_layers();
+    if (end <= job_.model.layers) run_layers(plan, meter);
+    session_.rank.backend->reserve(0);
     for (std::size_t phase = 0; phase < kPhases; ++phase) phases_[kPhaseNames[phase]] = meter.totals()[phase];
     phase_start_ = seconds_now();
     result_["planned_host_bytes"] = plan.host_bytes;
     result_["planned_gpu_bytes"] = plan.gpu_bytes;
   }
 
-  void announce_samples() const {
+  void run_layers(const Plan& plan, PhaseMeter& meter) {
+    Backend& backend = *session_.rank.backend;
+    const auto source = open_feed(backend, weights(), job_.replayed.begin);
+    const auto finished = root_ ? root_->open_finished(backend, job_) : std::make_unique<WeightFeed>();
+    const auto spiller = root_ ? root_->open_spiller(backend, job_) : nullptr;
+    LayerSink no_sink;
+    ResumePoints points(session_, job_, stop_, root_ ? &root_->checkpoint() : nullptr, spiller.get(),
+                        output_bytes(job_.model, job_.form));
+    quantize_layers(session_.rank.worker(), job_, plan.placement,
+                    {*source, *finished, spiller ? *spiller : no_sink, points, meter});
+    if (spiller) spiller->drain();
+  }
+
+  void announce() const {
+    spdlog::info("Result: {}. {}", describe_grids(job_.model, job_.form),
+                 describe_rewrite(job_.form, job_.recipe.equalizes()));
+    warn_of_loaders(*format_named(options_.format), job_.model, job_.form);
     const Index tokens = token_count(job_.samples);
-    spdlog::info("Calibration: {} samples, {} tokens, from {}", job_.samples.size(), tokens, calibration().name());
-    if (tokens < widest_input(job_.model)) {
+    if (job_.recipe.calibrates)
+      spdlog::info("Calibration: {} samples, {} tokens, from {}", job_.samples.size(), tokens, calibration().name());
+    if (job_.recipe.calibrates && tokens < widest_input(job_.model)) {
       spdlog::warn("too few calibration tokens: {} for linears with {} inputs. Expect more error.", tokens,
                    widest_input(job_.model));
     }
-    if (job_.finished_layers > 0)
-      spdlog::info("Resuming: {} of {} layers are already done", job_.finished_layers, job_.model.layers);
+    if (job_.replayed.end > 0) {
+      spdlog::info("Resuming: {} of {} layers are already done, and {} of them are replayed", resumed_layers(),
+                   job_.model.layers, job_.replayed.size());
+    }
   }
 
   void report_already_done() {
     if (!root_) return;
-    job_.finished_layers = job_.model.layers;
-    spdlog::info("{} already holds this model: all {} layers are done", root_->output(), job_.model.layers);
+    job_.replayed = {job_.model.layers, job_.model.layers};
+    spdlog::info("{} already holds this model: all {} layers are done", root_->checkpoint().output(),
+                 job_.model.layers);
     print_result();
   }
 
-  void report() {
+  void report(const OrderedJson& published) {
     Index peak = 0;
     for (const std::string& of_rank : session_.world.all_gather(std::to_string(peak_resident_bytes()))) {
       peak = std::max<Index>(peak, std::stoll(of_rank));
     }
     if (!root_) return;
     std::vector<std::string> parts;
-    for (const auto& [name, seconds] : phases_.items())
-      parts.push_back(fmt::format("{} {:.1f}", name, seconds.get<double>()));
-    spdlog::info("Seconds: {}", fmt::join(parts, ", "));
-    spdlog::info("Wrote {} ({}) in {}. Its checkpoint/ folder can now be deleted.", root_->output(),
-                 format_size(result_["bytes"]), format_duration(seconds_now() - start_));
-    result_.update({{"samples", job_.samples.size()},
+    for (const auto& [name, seconds] : phases_.items()) {
+      if (seconds >= 0.05) parts.push_back(fmt::format("{} {:.1f}", name, seconds.get<double>()));
+    }
+    if (!parts.empty()) spdlog::info("Seconds: {}", fmt::join(parts, ", "));
+    spdlog::info("Size: {}", describe_sizes(published));
+    if (!published["quality"].is_null()) spdlog::info("Quality: {}", describe_quality(published["quality"]));
+    spdlog::info("Wrote {} in {}. Its checkpoint/ ({}) now serves only 'export', and can be deleted.",
+                 root_->checkpoint().output(), format_duration(seconds_now() - start_),
+                 format_size(root_->checkpoint().bytes()));
+    result_.update({{"bytes", published["bytes"]},
+                    {"source_bytes", published["source_bytes"]},
+                    {"quality", published["quality"]},
+                    {"samples", job_.samples.size()},
                     {"tokens", token_count(job_.samples)},
                     {"device", session_.description()},
                     {"seconds", seconds_now() - start_},
@@ -108,8 +165,11 @@ class QuantizeRun {
   }
 
   void print_result() {
-    const std::string output = root_->output();
-    result_.update({{"output", output}, {"layers", job_.model.layers}, {"resumed_layers", job_.finished_layers}});
+    const std::string output = root_->checkpoint().output();
+    result_.update({{"output", output},
+                    {"layers", job_.model.layers},
+                    {"resumed_layers", resumed_layers()},
+                    {"replayed_layers", job_.replayed.size()}});
     fmt::print("{}\n", options_.json ? result_.dump(-1, ' ', false, Json::error_handler_t::replace) : output);
   }
 
@@ -118,15 +178,18 @@ class QuantizeRun {
     phases_[name] = now - std::exchange(phase_start_, now);
   }
 
+  [[nodiscard]] Index resumed_layers() const { return std::min(job_.replayed.end, job_.model.layers); }
   [[nodiscard]] Calibration calibration() const { return choose_calibration(options_.calibration, job_.model); }
   [[nodiscard]] const ModelWeights* weights() const { return root_ ? &root_->weights() : nullptr; }
 
   double start_ = seconds_now();
   double phase_start_ = start_;
   const QuantizeOptions& options_;
+  StopRequests stop_;
   Session session_;
   std::optional<OutputJob> root_;
   QuantizeJob job_;
+  bool is_held_out_ = false;
   OrderedJson phases_;
   OrderedJson result_;
 };
@@ -134,8 +197,9 @@ class QuantizeRun {
 }  // namespace
 
 void run(const World& world, const QuantizeOptions& options) {
-  if (options.dry_run) return print_plan(world, options);
-  QuantizeRun(world, options).run();
+  if (!options.dry_run) return QuantizeRun(world, options).run();
+  release_stop_signals();
+  print_plan(world, options);
 }
 
 }  // namespace gptq

@@ -1,18 +1,22 @@
 #include "coordinator/quantize_plan.h"
 
+#include <spdlog/spdlog.h>
+
+#include "coordinator/choices.h"
 #include "coordinator/read_ahead.h"
-#include "coordinator/spiller.h"
+#include "coordinator/resume_points.h"
+#include "coordinator/widths.h"
 #include "kernels/rehearsal_backend.h"
-#include "storage/weights/gptq_format.h"
 
 namespace gptq {
 namespace {
 
-void rehearse(Worker worker, QuantizeJob job, Index layers, const Placement& placement, PhaseMeter& meter) {
-  job.model.layers = layers;
+void rehearse(Worker worker, QuantizeJob job, const Placement& placement, PhaseMeter& meter) {
+  job.model.layers = std::ssize(job.form.grids);
   WeightFeed no_feed;
   LayerSink no_sink;
-  quantize_layers(worker, job, placement, no_feed, no_sink, meter);
+  Waypoints no_waypoints;
+  quantize_layers(worker, job, placement, {no_feed, no_feed, no_sink, no_waypoints, meter});
 }
 
 }  // namespace
@@ -24,25 +28,48 @@ Config read_source_config(ModelFiles& files) {
   return config;
 }
 
-Grid choose_grid(const QuantizeOptions& options, const Architecture& model) {
-  const Grid grid{options.bits, options.group_size.value_or(default_group_size(model))};
-  check_grid(grid, model);
-  return grid;
+void give_samples(QuantizeJob& job, CalibrationSet set) {
+  job.samples = std::move(set.samples);
+  job.held_out = std::move(set.held_out);
 }
 
 Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
-  // A replayed layer is always rehearsed too, so that a job that fits also fits when it resumes.
-  QuantizeJob resumed = job;
-  resumed.finished_layers = 1;
-  Workload workload{.rehearse =
-                        [&](Worker worker, const Placement& placement) {
-                          PhaseMeter unused([] { return 0.0; });
-                          rehearse(worker, resumed, 1 + shortened(job.model).layers, placement, unused);
-                        },
-                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.stored}, false) +
-                                         2 * Spiller::layer_bytes(job.model, job.grid)};
-  add_chunks(workload, resources, job.model, resources.traits.compute_type(job.stored), job.samples);
+  // Each kind of layer is also replayed, so that a job that fits also fits when it resumes.
+  QuantizeJob brief = job;
+  brief.form = job.form.distinct_layers();
+  const std::vector kinds(brief.form.grids.begin(), brief.form.grids.end() - 1);
+  brief.form.grids.insert(brief.form.grids.begin(), kinds.begin(), kinds.end());
+  brief.replayed = {0, std::ssize(kinds)};
+
+  const Index source = ReadAhead::host_bytes(job.model, {job.form.type}, false);
+  const Index finished = ReadAhead::host_bytes(job.model, job.form, false);
+  const Index at_ends = finished + ReadAhead::host_bytes(job.model, {job.form.type}, job.recipe.calibrates) +
+                        Spiller::end_bytes(job.model, job.form);
+  Workload workload{
+      .rehearse =
+          [&](Worker worker, const Placement& placement) {
+            PhaseMeter unused([] { return 0.0; });
+            rehearse(worker, brief, placement, unused);
+          },
+      .coordinator_bytes = std::max(source + finished + Spiller::layer_bytes(job.model, job.form), at_ends),
+      .host_bytes = ResumePoints::host_bytes(resources, job)};
+  for (std::size_t stream = 0; stream < kStreams; ++stream) {
+    if (const Samples* samples = job.samples_of(stream))
+      add_chunks(workload, resources, job.model, resources.traits.compute_type(job.form.type), *samples);
+  }
   return make_plan(resources, workload);
+}
+
+Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job) {
+  if (!options.target_bits) return plan_quantizing(resources, job);
+  const Plan survey = plan_survey(resources, job);
+  const std::vector<bool> settled = settled_stages(options, job.model);
+  const std::vector<double> even(settled.size(), 1);
+  share_bits(job.form, job.model, even, settled, *options.target_bits);  // refuses a target that is out of reach
+  job.form = share_bits(job.form, job.model, even, settled, 8);
+  Plan plan = plan_quantizing(resources, job);
+  plan.cover(survey);
+  return plan;
 }
 
 std::array<double, kPhases> count_flops(const Resources& resources, const QuantizeJob& job) {
@@ -50,7 +77,9 @@ std::array<double, kPhases> count_flops(const Resources& resources, const Quanti
     RehearsalBackend backend(resources.traits);
     Communicator ranks(resources.rank, resources.ranks);
     PhaseMeter meter([&] { return backend.flops(); });
-    rehearse({backend, ranks}, job, layers, {}, meter);
+    QuantizeJob brief = job;
+    brief.form.grids.assign(layers, job.form.grids[job.model.layers / 2]);
+    rehearse({backend, ranks}, brief, {}, meter);
     return meter.totals();
   };
   // The last layer does less than the others.
@@ -62,13 +91,29 @@ std::array<double, kPhases> count_flops(const Resources& resources, const Quanti
   return flops;
 }
 
-Index output_bytes(const Architecture& model, DType stored, Grid grid) {
-  const Index packed = model.layers * Spiller::layer_bytes(model, grid);
-  const Index zero_points = packed / 32;  // at most, at the smallest usual groups
-  return 2 * packed + zero_points + (model.tied ? 1 : 2) * model.vocabulary * model.hidden * size_of(stored);
+Index output_bytes(const Architecture& model, const ModelForm& form) {
+  const std::vector<Stage> stages = model.stages();
+  Index layers = 0;
+  for (Index layer = 0; layer < model.layers; ++layer) {
+    for (std::size_t i = 0; i < stages.size(); ++i) layers += matrix_bytes(stages[i], form.at(layer, i));
+  }
+  const Index zero_points = layers / 32;  // at most, at the smallest usual groups
+  const Index copies_of_ends = form.rotated ? 4 : model.tied ? 1 : 2;
+  return 2 * layers + zero_points + copies_of_ends * matrix_bytes(model.head(), {form.type});
 }
 
-std::vector<Index> tensor_parallel_sizes(const Architecture& model, Grid grid) {
+std::vector<std::string> loaders_that_refuse(const PackedFormat& format, const Architecture& model,
+                                             const ModelForm& form) {
+  return form.usual_grid(model) ? format.refusals(model, form) : std::vector<std::string>{};
+}
+
+void warn_of_loaders(const PackedFormat& format, const Architecture& model, const ModelForm& form) {
+  const std::vector<std::string> loaders = loaders_that_refuse(format, model, form);
+  if (!loaders.empty()) spdlog::warn("it will not load in: {}", fmt::join(loaders, "; "));
+}
+
+std::vector<Index> tensor_parallel_sizes(const Architecture& model, const ModelForm& form) {
+  const Grid grid = form.usual_grid(model).value_or(Grid{8, kPerRow});
   const HeadLayout& heads = model.attention.heads;
   std::vector<Index> sizes;
   for (Index size = 1; size <= 16; ++size) {

@@ -2,8 +2,9 @@
 
 // What `quantize`, its dry run and `fetch` all work out before they touch a weight.
 
+#include "coordinator/calibration.h"
 #include "coordinator/plan.h"
-#include "storage/model_files.h"
+#include "storage/weights/packed_format.h"
 #include "worker/quantize.h"
 
 namespace gptq {
@@ -11,17 +12,25 @@ namespace gptq {
 /// The config of a model that can be quantized.
 Config read_source_config(ModelFiles& files);
 
-Grid choose_grid(const QuantizeOptions& options, const Architecture& model);
+void give_samples(QuantizeJob& job, CalibrationSet set);
 
 Plan plan_quantizing(const Resources& resources, const QuantizeJob& job);
+
+/// The same, but with the memory for the survey of --target-bits too, and for any widths that it may choose.
+Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job);
 
 /// One rank's arithmetic in matrix products, by phase.
 std::array<double, kPhases> count_flops(const Resources& resources, const QuantizeJob& job);
 
 /// The model and its checkpoint together.
-Index output_bytes(const Architecture& model, DType stored, Grid grid);
+Index output_bytes(const Architecture& model, const ModelForm& form);
 
 /// The numbers of GPUs that a server can split the result over.
-std::vector<Index> tensor_parallel_sizes(const Architecture& model, Grid grid);
+std::vector<Index> tensor_parallel_sizes(const Architecture& model, const ModelForm& form);
+
+/// Each with the reason.
+std::vector<std::string> loaders_that_refuse(const PackedFormat& format, const Architecture& model,
+                                             const ModelForm& form);
+void warn_of_loaders(const PackedFormat& format, const Architecture& model, const ModelForm& form);
 
 }  // namespace gptq

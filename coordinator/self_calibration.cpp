@@ -50,7 +50,7 @@ constexpr std::array kOpenings{"Welcome to",
 /// Many short texts cover more subjects than a few long ones, and their cache is smaller. They are joined into samples.
 WindowShape shape_of_texts(WindowShape samples) {
   const Index length = std::min(samples.length, kTextLength);
-  return {ceil_div(samples.count * samples.length, length), length};
+  return {ceil_div(with_held_out(samples).count * samples.length, length), length};
 }
 
 /// How the model's chat template opens a user's turn, if it is one that we know. The model then writes both sides.
@@ -112,12 +112,14 @@ Plan plan_own_samples(const Resources& resources, const Architecture& model, DTy
   }
 }
 
-Samples write_own_samples(const Session& session, const Architecture& model, DType stored,
-                          const Calibration& calibration, const ModelWeights* weights) {
+CalibrationSet write_own_samples(const Session& session, const Architecture& model, DType stored,
+                                 const Calibration& calibration, const ModelWeights* weights,
+                                 const std::function<void()>& before_work) {
   const WindowShape texts = shape_of_texts(calibration.shape);
   WritingJob job{model, stored, {}, texts.length, calibration.seed, kTemperature};
   job.prompts = session.from_root([&] { return make_prompts(weights->store().files(), job.model, texts, job.seed); });
   session.commit_to(plan_own_samples(session.resources, job.model, stored, calibration.shape));
+  before_work();
 
   std::optional<Progress> progress;  // starts once the model is loaded
   const auto feed = open_feed(*session.rank.backend, weights);
@@ -135,10 +137,10 @@ Samples write_own_samples(const Session& session, const Architecture& model, DTy
   }
   Samples samples;
   for (const Range sample :
-       pieces_of({0, calibration.shape.count * calibration.shape.length}, calibration.shape.length)) {
+       pieces_of({0, with_held_out(calibration.shape).count * calibration.shape.length}, calibration.shape.length)) {
     samples.emplace_back(joined.begin() + sample.begin, joined.begin() + sample.end);
   }
-  return samples;
+  return set_aside(std::move(samples), calibration.shape.count);
 }
 
 }  // namespace gptq

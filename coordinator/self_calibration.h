@@ -7,8 +7,10 @@
 namespace gptq {
 
 /// Collective: the model writes its own calibration text. `weights` is null on all ranks but the root.
-Samples write_own_samples(const Session& session, const Architecture& model, DType stored,
-                          const Calibration& calibration, const ModelWeights* weights);
+/// `before_work` is called once all checks have passed.
+CalibrationSet write_own_samples(const Session& session, const Architecture& model, DType stored,
+                                 const Calibration& calibration, const ModelWeights* weights,
+                                 const std::function<void()>& before_work);
 
 /// What that needs of one rank. Throws an InputError that names the other sources if it does not fit.
 Plan plan_own_samples(const Resources& resources, const Architecture& model, DType stored, WindowShape shape);

@@ -2,72 +2,103 @@
 
 #include <spdlog/spdlog.h>
 
-#include "kernels/error.h"
-#include "kernels/factor.h"
+#include <cmath>
+
+#include "coordinator/read_ahead.h"
 #include "kernels/host_math.h"
 
 namespace gptq {
 
-Spiller::Spiller(Backend& backend, const Architecture& model, Grid grid, const Checkpoint& checkpoint,
-                 ModelWriter& writer)
-    : model_(model), stages_(model.stages()), checkpoint_(checkpoint), writer_(writer) {
-  for (QuantizedLayer* layer : {&filling_, &leaving_}) {
-    for (const Stage& stage : stages_)
-      layer->stages.push_back(backend.allocate_host_packed(grid, stage.inputs, stage.outputs()));
-    layer->damping.resize(stages_.size());
+std::vector<OrderedJson> restore_layers(const Checkpoint& checkpoint, const Architecture& model, const ModelForm& form,
+                                        ModelWriter& writer) {
+  std::vector<OrderedJson> reports;
+  for (Index layer = 0; layer <= model.layers; ++layer) {
+    std::vector<HostStage> stages;
+    for (const Stage& stage : form.stages(model, layer))
+      stages.push_back(host_stage(stage, form.at(layer, stages.size())));
+    const auto report = checkpoint.read_layer(layer, stages);
+    if (!report) break;
+    writer.write_layer(layer, stages);
+    reports.push_back(*report);
   }
+  return reports;
 }
 
-Index Spiller::layer_bytes(const Architecture& model, Grid grid) {
+Spiller::Spiller(Backend& backend, const QuantizeJob& job, const Checkpoint& checkpoint, ModelWriter& writer,
+                 std::vector<OrderedJson>& reports)
+    : backend_(backend), job_(job), checkpoint_(checkpoint), writer_(writer), reports_(reports) {
+  const std::vector<Stage> stages = job.model.stages();
+  for (std::vector<HostStage>* layer : {&filling_, &leaving_}) {
+    for (std::size_t i = 0; i < stages.size(); ++i)
+      layer->push_back(HostStage::allocate(backend, stages[i], job.form.at(0, i), job.form.most_bytes(job.model, i)));
+  }
+  progress_.emplace(job.replayed.size() > 0 ? "Replaying" : "Quantizing");
+}
+
+Index Spiller::layer_bytes(const Architecture& model, const ModelForm& form) {
+  return 2 * ReadAhead::host_bytes(model, form, false);
+}
+
+Index Spiller::end_bytes(const Architecture& model, const ModelForm& form) {
   Index bytes = 0;
-  for (const Stage& stage : model.stages()) bytes += HostStage::matrix_bytes(stage, {.grid = grid});
+  for (const Stage& stage : form.stages(model, model.layers)) bytes += matrix_bytes(stage, {form.type});
   return bytes;
 }
 
-Index Spiller::restore() {
-  for (; restored_ < model_.layers && checkpoint_.read_layer(restored_, stages_, filling_); ++restored_)
-    writer_.write_layer(restored_, filling_);
-  progress_.emplace(restored_ > 0 ? "Replaying" : "Quantizing");
-  return restored_;
+HostStage Spiller::room_for(const Stage& stage, WeightForm form) {
+  if (filled_ == filling_.size()) filling_.push_back(HostStage::allocate(backend_, stage, form));
+  filling_[filled_].form = form;
+  return filling_[filled_++];
 }
 
-HostPackedView Spiller::room_for(std::size_t stage, float damping) {
-  filling_.damping[stage] = damping;
-  return filling_.stages[stage].view();
-}
-
-void Spiller::finish_layer(Index layer) {
-  if (layer >= restored_) {
-    inspect(layer);
+void Spiller::finish_layer(Index layer, const OrderedJson& report) {
+  if (!report.is_null()) {
+    inspect(layer, report);
+    reports_.push_back(report);
     drain();
     std::swap(filling_, leaving_);
-    writing_ = disk_.post([this, layer] {
-      checkpoint_.write_layer(layer, stages_, leaving_);
+    writing_ = disk_.post([this, layer, report] {
+      checkpoint_.write_layer(layer, leaving_, report);
       writer_.write_layer(layer, leaving_);
     });
   }
-  const Range part = layer < restored_ ? Range{0, restored_} : Range{restored_, model_.layers};
-  progress_.value().update(static_cast<double>(layer + 1 - part.begin) / static_cast<double>(part.size()),
-                           fmt::format("layer {} of {}", layer + 1, model_.layers));
-  if (layer + 1 == restored_) progress_.emplace("Quantizing");
+  filled_ = 0;
+  if (layer + 1 == job_.model.layers) filling_.clear();  // the ends have other shapes
+  if (layer < job_.model.layers) show_progress(layer);
 }
 
 void Spiller::drain() {
   if (writing_.valid()) writing_.get();
 }
 
-void Spiller::inspect(Index layer) const {
-  for (std::size_t i = 0; i < stages_.size(); ++i) {
-    for (const Linear& linear : stages_[i].linears) {
-      const std::string module = model_.prefix(layer) + linear.name;
-      const HostView scales = filling_.stages[i].scales.col_block(stages_[i].outputs_of(linear));
+void Spiller::show_progress(Index layer) {
+  const Range part = layer < job_.replayed.end ? job_.replayed : Range{job_.replayed.end, job_.model.layers};
+  progress_.value().update(static_cast<double>(layer + 1 - part.begin) / static_cast<double>(part.size()),
+                           fmt::format("layer {} of {}", layer + 1, job_.model.layers));
+  if (layer + 1 == job_.replayed.end) progress_.emplace("Quantizing");
+}
+
+// Throws rather than let a scale that is not finite reach the disk.
+void Spiller::inspect(Index layer, const OrderedJson& report) const {
+  const std::string prefix = job_.model.prefix(layer);
+  for (const HostStage& tensors : filling_) {
+    if (!tensors.form.grid) continue;
+    for (const Linear& linear : tensors.stage.linears) {
+      const HostView scales = tensors.packed().scales.col_block(tensors.stage.outputs_of(linear));
       for (Index group = 0; group < scales.rows; ++group) {
         if (all_finite(scales.row_block({group, group + 1}))) continue;
-        throw InputError("{} has weights so large that their scale does not fit float16", module);
+        throw InputError("{}{} has weights so large that their scale does not fit float16", prefix, linear.name);
       }
-      if (filling_.damping[i] != kDefaultDamping)
-        spdlog::warn("{} needed a damping of {}", module, filling_.damping[i]);
     }
+  }
+  for (const OrderedJson& module : report.value("modules", OrderedJson::array())) {
+    const std::string name = prefix + module["name"].get<std::string>();
+    const double damping = module["damping"];
+    if (damping > 2 * job_.recipe.conditioning.damping) spdlog::warn("{} needed a damping of {}", name, damping);
+    if (module["bits"].is_null()) continue;
+    spdlog::info("{:<40} {} bits {:7.2f} s   error {:5.2f}%, plain rounding {:5.2f}%", name, module["bits"].get<int>(),
+                 module["seconds"].get<double>(), 100 * module["error"].get<double>(),
+                 100 * module["plain_rounding_error"].get<double>());
   }
 }
 

@@ -2,40 +2,46 @@
 
 #include "coordinator/background.h"
 #include "coordinator/progress.h"
+#include "storage/output/checkpoint.h"
 #include "storage/output/model_writer.h"
 #include "worker/quantize.h"
 
 namespace gptq {
 
+/// Passes the checkpoint's layers to the writer, up to the first that is missing or damaged, and returns their reports.
+std::vector<OrderedJson> restore_layers(const Checkpoint& checkpoint, const Architecture& model, const ModelForm& form,
+                                        ModelWriter& writer);
+
 /// The root's sink. One layer is written to the checkpoint and to the model's shards while the next is quantized.
 class Spiller final : public LayerSink {
  public:
-  Spiller(Backend& backend, const Architecture& model, Grid grid, const Checkpoint& checkpoint, ModelWriter& writer);
+  /// Each new layer's report is added to `reports`.
+  Spiller(Backend& backend, const QuantizeJob& job, const Checkpoint& checkpoint, ModelWriter& writer,
+          std::vector<OrderedJson>& reports);
 
-  /// The bytes of one layer's codes and scales. It holds two.
-  static Index layer_bytes(const Architecture& model, Grid grid);
+  /// The most that it holds while the layers are quantized, and for the model's ends.
+  static Index layer_bytes(const Architecture& model, const ModelForm& form);
+  static Index end_bytes(const Architecture& model, const ModelForm& form);
 
-  /// Passes the checkpoint's layers to the writer, up to the first that is missing or damaged, and counts them.
-  Index restore();
-
-  HostPackedView room_for(std::size_t stage, float damping) override;
-  void finish_layer(Index layer) override;
+  HostStage room_for(const Stage& stage, WeightForm form) override;
+  void finish_layer(Index layer, const OrderedJson& report) override;
 
   /// Waits until every layer is on the disk.
   void drain();
 
  private:
-  /// Throws rather than let a scale that is not finite reach the disk.
-  void inspect(Index layer) const;
+  void inspect(Index layer, const OrderedJson& report) const;
+  void show_progress(Index layer);
 
-  const Architecture& model_;
-  std::vector<Stage> stages_;
+  Backend& backend_;
+  const QuantizeJob& job_;
   const Checkpoint& checkpoint_;
   ModelWriter& writer_;
-  Index restored_ = 0;
+  std::vector<OrderedJson>& reports_;
   std::optional<Progress> progress_;
-  QuantizedLayer filling_;
-  QuantizedLayer leaving_;
+  std::vector<HostStage> filling_;
+  std::vector<HostStage> leaving_;
+  std::size_t filled_ = 0;
   std::future<void> writing_;
   Background disk_{1};
 };

@@ -6,7 +6,8 @@ build_packages=(
   libboost-dev libcli11-dev libcurl4-openssl-dev libdnnl-dev libeigen3-dev libhdf5-dev libhwy-dev libopenmpi-dev
   libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
 )
-test_packages=(iproute2 libboost-context-dev libcpp-httplib-dev libgmock-dev libgtest-dev python3)
+test_packages=(iproute2 libboost-context-dev libcpp-httplib-dev libgmock-dev libgtest-dev python3
+  munge slurm-client slurmctld slurmd)
 bundle_packages=(patchelf xz-utils)
 lint_packages=(clang-format clang-tidy libomp-dev python3-venv shellcheck)
 

@@ -6,7 +6,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 
 add_library(gptq_kernels STATIC
-  arena.cpp backend.cpp factor.cpp gpus.cpp host_math.cpp module.cpp solver.cpp
+  arena.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp solver.cpp sweep_order.cpp
   conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/reference.cpp conformance/solver_checks.cpp
   cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp)
 target_include_directories(gptq_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})

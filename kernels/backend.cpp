@@ -23,13 +23,10 @@ DeviceMatrix Backend::allocate_operand(DType type, Index rows, Index cols) {
   return matrix;
 }
 
-DevicePacked Backend::allocate_packed(Grid grid, Index inputs, Index outputs) {
-  return {allocate(DType::i32, grid.words(inputs), outputs), allocate(DType::f16, grid.groups(inputs), outputs)};
-}
-
-HostPacked Backend::allocate_host_packed(Grid grid, Index inputs, Index outputs) {
-  return {allocate_host(DType::i32, grid.words(inputs), outputs),
-          allocate_host(DType::f16, grid.groups(inputs), outputs)};
+std::vector<float> Backend::values_of(DeviceView source) {
+  std::vector<float> values(source.size());
+  download(source.reshaped(1, source.size()), view_of(values));
+  return values;
 }
 
 DeviceMatrix Backend::copy_of(HostView source) {

@@ -21,6 +21,14 @@ struct DeviceTraits {
   Index score_elements = 0;  ///< Attention scores held at once.
   Index slab_elements = 0;   ///< Weights solved at once.
 
+  /// The rows of a matrix in as few even slabs as that allows.
+  [[nodiscard]] std::vector<Range> slabs(Index rows, Index cols) const {
+    const Index count = ceil_div(rows * cols, slab_elements);
+    std::vector<Range> parts;
+    for (Index slab = 0; slab < count; ++slab) parts.push_back(share_of(rows, slab, count, kOutputPadding));
+    return parts;
+  }
+
   /// A model's own type where the hardware multiplies it quickly, and otherwise f32: a model is never narrowed.
   [[nodiscard]] DType compute_type(DType stored) const {
     return (stored == DType::bf16 && fast_bf16) || (stored == DType::f16 && fast_f16) ? stored : DType::f32;
@@ -67,14 +75,14 @@ class Backend {
   /// The same for an operand of products. It need not be contiguous: on a CPU, rows that are a multiple of 1 KiB apart
   /// fall into the same cache sets, which halves the speed of a thin product.
   DeviceMatrix allocate_operand(DType type, Index rows, Index cols);
-  DevicePacked allocate_packed(Grid grid, Index inputs, Index outputs);
   /// A new matrix with the same type, shape and contents.
   DeviceMatrix copy_of(HostView source);
+  /// A contiguous f32 matrix's values.
+  std::vector<float> values_of(DeviceView source);
   [[nodiscard]] Index peak_bytes() const { return arena_.peak(); }
 
   /// Host memory that transfers reach at full speed. Slow to get: keep it.
   virtual HostMatrix allocate_host(DType type, Index rows, Index cols) { return host_matrix(type, rows, cols); }
-  HostPacked allocate_host_packed(Grid grid, Index inputs, Index outputs);
 
   /// Both sides have the same type and shape.
   virtual std::unique_ptr<Transfer> upload(HostView source, DeviceView target) = 0;
@@ -87,6 +95,9 @@ class Backend {
   virtual void copy(DeviceView source, DeviceView target) = 0;
   /// target[j][n] = source[n][order[j]], and zero where `target` is wider. Both float. order: i32 [1, j], or none.
   virtual void transpose(DeviceView source, DeviceView order, DeviceView target) = 0;
+  virtual void blend(const Blend& blend) = 0;
+  /// Adds the sum of the squares of each column of the float matrix x to `sums`, f32 [1, x.cols].
+  virtual void add_column_squares(DeviceView x, DeviceView sums) = 0;
   virtual void multiply(const Product& product) = 0;
   /// h += xᵀx on and above the diagonal; what is left below it is unspecified. x: float [tokens, n], h: f32 [n, n].
   /// The sum is unscaled, so that ranks with different token counts can simply add theirs.
@@ -116,16 +127,15 @@ class Backend {
 
   /// Fills the f32 `target` with the block of `matrix` whose first entry is (row, col).
   virtual void gather_block(const Reordering& matrix, Index row, Index col, DeviceView target) = 0;
-  /// The lower triangle of `tile` becomes its Cholesky factor L, and `below` becomes below · L⁻ᵀ. Both f32.
+  /// `tile` becomes the Cholesky factor L of its lower triangle, and `below` becomes below · L⁻ᵀ. Both f32.
   /// A tile that is not positive definite gets a NaN on its diagonal, so nothing has to wait for a verdict.
   virtual void factor_panel(DeviceView tile, DeviceView below) = 0;
-  /// Gives each group of each output the scale, of those tried, with the least Σ pivot² · (w − round(w))².
   virtual void choose_scales(const ScaleSearch& search) = 0;
   virtual void sweep(const Sweep& block) = 0;
   /// codes: u8 [inputs, outputs], words: as in Packed.
   virtual void pack(DeviceView codes, int bits, DeviceView words) = 0;
   /// target: float [inputs, outputs].
-  virtual void dequantize(const DevicePackedView& packed, Grid grid, DeviceView target) = 0;
+  virtual void dequantize(const DevicePacked& packed, Grid grid, DeviceView target) = 0;
 
  protected:
   /// A block of device memory, aligned to Arena::kAlignment.

@@ -25,4 +25,9 @@ constexpr std::string_view name_of(DType type) {
   return {};
 }
 
+/// f32 for any name but those of the 16-bit types.
+constexpr DType float_type_named(std::string_view name) {
+  return name == name_of(DType::bf16) ? DType::bf16 : name == name_of(DType::f16) ? DType::f16 : DType::f32;
+}
+
 }  // namespace gptq

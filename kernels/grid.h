@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 
 #include "kernels/matrix.h"
@@ -8,32 +9,64 @@ namespace gptq {
 
 inline constexpr int kPerRow = -1;
 
-/// The values a weight may take: scale * (code - zero_point), with one scale for each group of inputs of an output.
+/// The values a weight may take: scale * (code - zero point), with one scale for each group of inputs of an output.
 struct Grid {
   int bits = 4;
-  int group_size = 128;  ///< Or kPerRow.
+  int group_size = 128;     ///< Or kPerRow.
+  bool asymmetric = false;  ///< Each group has a zero point of its own, in place of the middle code.
+  bool shuffled = false;    ///< A group's inputs need not be neighbours.
 
-  [[nodiscard]] constexpr int zero_point() const { return 1 << (bits - 1); }
+  [[nodiscard]] constexpr int middle() const { return 1 << (bits - 1); }
+  [[nodiscard]] constexpr int top() const { return (1 << bits) - 1; }
   [[nodiscard]] constexpr Index group_length(Index inputs) const { return group_size == kPerRow ? inputs : group_size; }
   [[nodiscard]] constexpr Index groups(Index inputs) const { return inputs / group_length(inputs); }
   [[nodiscard]] constexpr Index words(Index codes) const { return codes * bits / 32; }
-  bool operator==(const Grid&) const = default;
+  auto operator<=>(const Grid&) const = default;
 };
 
-/// A quantized linear in the layout of GPTQ files: one column for each output.
-template <template <Space> class Storage, Space S>
+/// A quantized linear, much as in GPTQ files: one column for each output.
+template <Space S>
 struct Packed {
-  Storage<S> words;   ///< i32 [inputs * bits / 32, outputs]. A column is a little-endian bit stream of codes.
-  Storage<S> scales;  ///< f16 [groups, outputs]
+  View<S> words;   ///< i32 [inputs * bits / 32, outputs]. A column is a little-endian bit stream of codes.
+  View<S> scales;  ///< f16 [groups, outputs]
+  View<S> zeros;   ///< f16 [groups, outputs], on an asymmetric grid
+  View<S> groups;  ///< i32 [1, inputs]: each input's group, on a shuffled grid
+  View<S> steps;   ///< f32 [1, inputs]: a further factor on each input's weights; or none
 
-  [[nodiscard]] Packed<View, S> outputs(Range range) const { return {words.col_block(range), scales.col_block(range)}; }
-  [[nodiscard]] Packed<View, S> view() const { return {words, scales}; }
+  static Index bytes(Grid grid, Index inputs, Index outputs) {
+    return (grid.words(inputs) * outputs + (grid.shuffled ? inputs : 0)) * size_of(DType::i32) +
+           (grid.asymmetric ? 2 : 1) * grid.groups(inputs) * outputs * size_of(DType::f16);
+  }
+
+  /// All but `steps`, one after another in a block of `bytes()`.
+  static Packed within(View<S> block, Grid grid, Index inputs, Index outputs) {
+    auto from_block = [next = block.data](DType type, Index rows, Index cols) mutable {
+      const View<S> part{next, type, rows, cols, cols};
+      next += part.bytes();
+      return part;
+    };
+    Packed packed;
+    packed.words = from_block(DType::i32, grid.words(inputs), outputs);
+    packed.groups = from_block(DType::i32, grid.shuffled ? 1 : 0, inputs);
+    packed.scales = from_block(DType::f16, grid.groups(inputs), outputs);
+    packed.zeros = from_block(DType::f16, grid.asymmetric ? grid.groups(inputs) : 0, outputs);
+    return packed;
+  }
+
+  [[nodiscard]] Packed outputs(Range range) const {
+    return {words.col_block(range), scales.col_block(range), zeros.empty() ? zeros : zeros.col_block(range), groups,
+            steps};
+  }
+  [[nodiscard]] constexpr Index group_of(Index input, Index group_length) const {
+    return groups.empty() ? input / group_length : *groups.template at<std::int32_t>(0, input);
+  }
+  [[nodiscard]] constexpr float step_of(Index input) const {
+    return steps.empty() ? 1 : *steps.template at<float>(0, input);
+  }
 };
 
-using HostPacked = Packed<Matrix, Space::host>;
-using DevicePacked = Packed<Matrix, Space::device>;
-using HostPackedView = Packed<View, Space::host>;
-using DevicePackedView = Packed<View, Space::device>;
+using HostPacked = Packed<Space::host>;
+using DevicePacked = Packed<Space::device>;
 
 /// Word `index` of the bit stream whose `i`th value is `code_at(i)`. At 3 bits a code may straddle two words.
 template <class CodeAt>

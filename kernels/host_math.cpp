@@ -28,6 +28,18 @@ void convert(HostView source, HostView target) {
   }
 }
 
+void transpose(HostView source, HostView target) {
+  const auto move_as = [&]<class Element>(Element /*type*/) {
+    for (const Range rows : pieces_of({0, source.rows}, 16)) {  // a strip stays in the cache
+      for (Index col = 0; col < source.cols; ++col) {
+        for (Index row = rows.begin; row < rows.end; ++row)
+          *target.at<Element>(col, row) = *source.at<Element>(row, col);
+      }
+    }
+  };
+  size_of(source.type) == 2 ? move_as(std::uint16_t{}) : move_as(std::uint32_t{});
+}
+
 bool all_finite(HostView matrix) {
   if (matrix.type == DType::f32) return no_exponent_is_full(matrix.span<const std::uint32_t>(), 0x7F800000U);
   const std::uint16_t exponent = matrix.type == DType::f16 ? 0x7C00 : 0x7F80;

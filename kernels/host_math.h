@@ -7,6 +7,9 @@ namespace gptq {
 /// Backend::copy for host memory, on the calling thread.
 void convert(HostView source, HostView target);
 
+/// Both have the same type, of two or four bytes.
+void transpose(HostView source, HostView target);
+
 /// Whether a contiguous float matrix holds no NaN and no infinity.
 bool all_finite(HostView matrix);
 

@@ -43,4 +43,9 @@ inline std::vector<Range> pieces_of(Range whole, Index size) {
   return pieces;
 }
 
+inline std::vector<Range> reversed(std::vector<Range> ranges) {
+  std::reverse(ranges.begin(), ranges.end());
+  return ranges;
+}
+
 }  // namespace gptq

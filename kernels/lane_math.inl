@@ -26,53 +26,82 @@ GPTQ_LANE_FUNCTION Lanes activation_of(Activation function, Lanes x) {
   return times_sigmoid(x, splat(1.59576912F) * MulAdd(splat(0.044715F) * x, x * x, x));
 }
 
-/// The code nearest to `steps`, less the zero point.
-GPTQ_LANE_FUNCTION Lanes nearest_level(Lanes steps, Grid grid) {
-  const auto zero_point = static_cast<float>(grid.zero_point());
-  return Min(Max(Round(steps), splat(-zero_point)), splat(zero_point - 1));
+/// The levels of one group: scale · (lowest, lowest + 1, ..., lowest + the top code).
+struct Levels {
+  Lanes scale;
+  Lanes lowest;  ///< The zero point, negated.
+};
+
+GPTQ_LANE_FUNCTION Lanes within_levels(Lanes steps, Lanes lowest, Grid grid) {
+  return Min(Max(steps, lowest), lowest + splat(static_cast<float>(grid.top())));
 }
 
-/// The best scale for one group. Candidates are rounded to f16 first, so what is measured is what will be stored.
-/// `weight_at(i)` and `pivot_at(i)` give the group's members.
-template <class WeightAt, class PivotAt>
-GPTQ_LANE_FUNCTION Lanes best_scale(Grid grid, Index members, WeightAt weight_at, PivotAt pivot_at) {
+/// Levels a scale apart, around `centre` as far as the grid allows. Loaders disagree on a zero point of 0.
+GPTQ_LANE_FUNCTION Levels levels_around(Lanes centre, Lanes scale, Grid grid) {
+  if (!grid.asymmetric) return {scale, splat(static_cast<float>(-grid.middle()))};
+  const auto top = static_cast<float>(grid.top());
+  return {scale, splat(0) - Min(Max(Round(splat(top / 2) - centre / scale), splat(1)), splat(top))};
+}
+
+/// The levels for one group. `weight_at(i)` gives a member divided by its step, and `cost_at(row, i)` its CostRow.
+template <class WeightAt, class CostAt>
+GPTQ_LANE_FUNCTION Levels choose_levels(Grid grid, ScaleAim aim, Index members, WeightAt weight_at, CostAt cost_at) {
   constexpr int kCandidates = 24;
-  constexpr int kTogether = 8;  // candidates that share a pass over the group, as registers allow
+  constexpr int kTogether = 6;  // candidates that share a pass over the group, as registers allow
   constexpr float kSmallestHalf = 5.9604645e-8F;
   constexpr float kHighest = 1.07F;
-  const float lowest = grid.bits < 4 ? 0.55F : 0.72F;
+  const float lowest = grid.bits < 3 ? 0.4F : grid.bits < 4 ? 0.55F : grid.bits < 8 ? 0.72F : 0.97F;
+  const auto top = static_cast<float>(grid.top());
 
-  Lanes largest = splat(0);
-  for (Index i = 0; i < members; ++i) largest = Max(largest, Abs(weight_at(i)));
-  const Lanes full_range = largest / splat(static_cast<float>(grid.zero_point()) - 0.5F);
+  Lanes low = splat(0);
+  Lanes high = splat(0);
+  float blurred = 0;
+  for (Index i = 0; i < members; ++i) {
+    low = Min(low, weight_at(i));
+    high = Max(high, weight_at(i));
+    blurred += cost_at(kBlurred, i) / 12;
+  }
+  const Lanes centre = (high + low) * splat(0.5F);
+  Lanes full_range = (grid.asymmetric ? high - low : Max(high, splat(0) - low) * splat(2)) / splat(top);
+  // Where the zero point would be 0, it is 1, and the levels above it have to reach as far.
+  if (grid.asymmetric) full_range = IfThenElse(low * splat(-2) < full_range, high / splat(top - 1), full_range);
+  if (aim != ScaleAim::least_error) {
+    full_range = Max(full_range, splat(kSmallestHalf));
+    return levels_around(centre, aim == ScaleAim::full_range ? nearest_half(full_range) : full_range, grid);
+  }
 
   Lanes best = splat(INFINITY);  // stays if no candidate fits f16
   Lanes least = splat(INFINITY);
   for (int first = 0; first < kCandidates; first += kTogether) {
-    Lanes scale[kTogether];
+    Levels levels[kTogether];
     Lanes inverse[kTogether];
-    Lanes error[kTogether];
+    Lanes error[kTogether];  // in squared steps
     for (int c = 0; c < kTogether; ++c) {
       const float factor = lowest + (kHighest - lowest) * static_cast<float>(first + c) / (kCandidates - 1);
-      scale[c] = nearest_half(Max(full_range * splat(factor), splat(kSmallestHalf)));
-      inverse[c] = splat(1) / scale[c];
-      error[c] = splat(0);
+      levels[c] = levels_around(centre, nearest_half(Max(full_range * splat(factor), splat(kSmallestHalf))), grid);
+      inverse[c] = splat(1) / levels[c].scale;
+      error[c] = splat(blurred);
     }
     for (Index i = 0; i < members; ++i) {
       const Lanes weight = weight_at(i);
-      const Lanes pivot = splat(pivot_at(i));
+      const Lanes certain_cost = splat(cost_at(kCertain, i));
+      const Lanes blurred_cost = splat(cost_at(kBlurred, i));
       for (int c = 0; c < kTogether; ++c) {
-        const Lanes miss = (weight - nearest_level(weight * inverse[c], grid) * scale[c]) * pivot;
-        error[c] = MulAdd(miss, miss, error[c]);
+        const Lanes steps = weight * inverse[c];
+        const Lanes reachable = within_levels(steps, levels[c].lowest, grid);
+        const Lanes miss = steps - Round(reachable);
+        const Lanes excess = steps - reachable;
+        error[c] = MulAdd(miss * certain_cost, miss, MulAdd(excess * blurred_cost, excess, error[c]));
       }
     }
     for (int c = 0; c < kTogether; ++c) {
-      const auto better = error[c] < least;
-      best = IfThenElse(better, scale[c], best);
-      least = IfThenElse(better, error[c], least);
+      const Lanes cost = error[c] * levels[c].scale * levels[c].scale;
+      const auto better = cost < least;
+      best = IfThenElse(better, levels[c].scale, best);
+      least = IfThenElse(better, cost, least);
     }
   }
-  return best;
+  return levels_around(centre, best, grid);
 }
 
 struct Rounded {
@@ -81,7 +110,7 @@ struct Rounded {
 };
 
 /// One step of the sweep.
-GPTQ_LANE_FUNCTION Rounded round_weight(Lanes weight, Lanes feedback, float pivot, Lanes scale, Grid grid) {
-  const Lanes level = nearest_level(MulAdd(feedback, splat(1 / pivot), weight) / scale, grid);
-  return {level + splat(static_cast<float>(grid.zero_point())), weight - level * scale};
+GPTQ_LANE_FUNCTION Rounded round_weight(Lanes weight, Lanes correction, Levels levels, Grid grid) {
+  const Lanes level = Round(within_levels((weight + correction) / levels.scale, levels.lowest, grid));
+  return {level - levels.lowest, weight - level * levels.scale};
 }

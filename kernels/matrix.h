@@ -68,6 +68,9 @@ class Matrix : public View<S> {
   Matrix(std::shared_ptr<std::byte> memory, DType element, Index height, Index width)
       : View<S>{memory.get(), element, height, width, width}, memory_(std::move(memory)) {}
 
+  /// A contiguous matrix as one row of bytes.
+  [[nodiscard]] Matrix as_bytes() const { return {memory_, DType::u8, 1, this->bytes()}; }
+
  private:
   std::shared_ptr<std::byte> memory_;
 };

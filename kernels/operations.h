@@ -103,11 +103,13 @@ struct CausalMask {
 
 /// A block of a symmetric matrix whose rows and columns are reordered and whose diagonal is replaced.
 struct Reordering {
-  DeviceView upper;     ///< f32 [n, n]. Only the entries above the diagonal are read.
-  DeviceView order;     ///< i32 [1, n]: the index in `upper` of each new position
-  DeviceView diagonal;  ///< f32 [1, n], by new position
+  DeviceView upper;                  ///< f32 [n, n]. Only the entries above the diagonal are read.
+  DeviceView order;                  ///< i32 [1, n]: the index in `upper` of each new position
+  DeviceView diagonal;               ///< f32 [1, n], by new position
+  bool only_below_diagonal = false;  ///< The rest reads as zero.
 
   [[nodiscard]] constexpr float at(Index row, Index col) const {
+    if (only_below_diagonal && col >= row) return 0;
     if (row == col) return *diagonal.at<float>(0, row);
     const Index i = *order.at<std::int32_t>(0, row);
     const Index j = *order.at<std::int32_t>(0, col);
@@ -121,24 +123,50 @@ inline constexpr Index kOutputPadding = 64;
 /// The most inputs that one sweep rounds.
 inline constexpr Index kSweepBlock = 64;
 
+/// What a scale is chosen for.
+enum class ScaleAim : std::uint8_t {
+  least_error,  ///< Of the candidates, each rounded to f16 first, so that what is measured is what will be stored.
+  full_range,   ///< To reach the group's extremes, rounded to f16.
+  exact_range,  ///< The same, not rounded, as the GPTQ paper has it.
+};
+
+/// The rows of ScaleSearch::costs. An input whose weight w gets the scale s costs
+///     certain · (w / step − its nearest level)² + blurred · (s² / 12 + (how far w / step is out of range)²)
+enum CostRow : std::uint8_t { kInverseStep, kCertain, kBlurred, kCostRows };
+
 struct ScaleSearch {
   Grid grid;
-  DeviceView weights;   ///< f32 [inputs, outputs], rows in sweep order
-  DeviceView position;  ///< i32 [1, inputs]: the row of `weights` that holds each original input
-  DeviceView pivots;    ///< f32 [1, inputs], in sweep order: the diagonal of the Cholesky factor
-  DeviceView scales;    ///< Out: f32 [groups, outputs], each a value that f16 holds exactly, or infinity
+  ScaleAim aim = ScaleAim::least_error;
+  DeviceView weights;  ///< f32 [inputs, outputs], rows in any order
+  DeviceView members;  ///< i32 [1, inputs]: the rows of the first group, then those of the second, and so on
+  DeviceView costs;    ///< f32 [kCostRows, inputs], in the order of `members`
+  DeviceView scales;   ///< Out: f32 [groups, outputs]. Infinity where f16 cannot hold it.
+  DeviceView zeros;    ///< Out: f32 [groups, outputs], from 1 up; or none on a symmetric grid
 };
 
 /// Rounds one block of inputs, from its last row to its first, passing each one's error on to the rest:
 ///     q_j = round(w_j + (feedback_j + Σ_{i>j} (w_i − q_i) · L_ij) / L_jj)
+/// With no feedback and no factor it rounds to nearest, and the block may have any number of rows.
 struct Sweep {
   Grid grid;
   DeviceView weights;   ///< f32 [block, outputs]. Replaced by w − q.
   DeviceView feedback;  ///< f32 [block, outputs]: that sum over the blocks already rounded
   DeviceView factor;    ///< f32 [block, block]: L, of which the lower triangle is read
   DeviceView order;     ///< i32 [1, block]: the original input of each row
+  DeviceView groups;    ///< i32 [1, block]: the group of each row
+  DeviceView steps;     ///< f32 [1, block]: what each row's scales are multiplied by
   DeviceView scales;    ///< f32 [groups, outputs]
+  DeviceView zeros;     ///< The same, or none on a symmetric grid
   DeviceView codes;     ///< Out: u8 [inputs, outputs], rows in the original order
+};
+
+/// target = (a + factor · b) · the column's scale. All are float, and the target may be a or b.
+struct Blend {
+  DeviceView a;
+  DeviceView b;  ///< Or none.
+  float factor = 1;
+  DeviceView column_scales;  ///< f32 [1, columns], or none
+  DeviceView target;
 };
 
 /// The columns that Backend::score fills.

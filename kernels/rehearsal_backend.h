@@ -46,6 +46,8 @@ class RehearsalBackend final : public Backend {
   void zero(DeviceView) override {}
   void copy(DeviceView, DeviceView) override {}
   void transpose(DeviceView, DeviceView, DeviceView) override {}
+  void blend(const Blend&) override {}
+  void add_column_squares(DeviceView, DeviceView) override {}
   void gather_rows(DeviceView, DeviceView, DeviceView) override {}
   void add_bias(DeviceView, DeviceView) override {}
   void normalize(const Normalization&, DeviceView, DeviceView) override {}
@@ -60,7 +62,7 @@ class RehearsalBackend final : public Backend {
   void choose_scales(const ScaleSearch&) override {}
   void sweep(const Sweep&) override {}
   void pack(DeviceView, int, DeviceView) override {}
-  void dequantize(const DevicePackedView&, Grid, DeviceView) override {}
+  void dequantize(const DevicePacked&, Grid, DeviceView) override {}
   // NOLINTEND(readability-named-parameter)
 
  private:

@@ -1,67 +1,138 @@
 #include "kernels/solver.h"
 
-#include <algorithm>
+#include "kernels/sweep_order.h"
 
 namespace gptq {
 namespace {
 
-std::vector<Range> reversed(std::vector<Range> ranges) {
-  std::reverse(ranges.begin(), ranges.end());
-  return ranges;
-}
+/// Some of a problem's outputs, with a row for each input in the order of the sweep.
+class Slab {
+ public:
+  Slab(Backend& backend, const Factor* factor, const SweepOrder& rows, Grid grid, DeviceView source)
+      : backend_(backend),
+        factor_(factor),
+        rows_(rows),
+        grid_(grid),
+        source_(source),
+        weights_(backend.allocate_operand(DType::f32, source.cols, round_up(source.rows, kOutputPadding))),
+        scales_(backend.allocate(DType::f32, grid.groups(source.cols), weights_.cols)),
+        zeros_(backend.allocate(DType::f32, grid.asymmetric ? scales_.rows : 0, weights_.cols)),
+        codes_(backend.allocate(DType::u8, source.cols, weights_.cols)),
+        feedback_(
+            backend.allocate_operand(DType::f32, factor != nullptr ? panel_width(source.cols) : 0, weights_.cols)) {
+    backend.transpose(source, rows.order, weights_);
+  }
 
-// With H = L·Lᵀ and Δ = W − Q, the loss is Σ_j (Δ_j·L_jj + Σ_{i>j} Δ_i·L_ij)². From the last input to the first,
-//     q_j = round(w_j + Σ_{i>j} Δ_i·L_ij / L_jj)
-// makes each term as small as it can be. This is GPTQ in its LDLQ form. The sum is a matrix product over the panels
-// already done, another over the blocks already done in this panel, and the sweep's own work inside a block.
-void round_with_feedback(Backend& backend, const Factor& factor, Grid grid, DeviceView weights, DeviceView scales,
-                         DeviceView codes) {
-  const DeviceMatrix feedback = backend.allocate_operand(DType::f32, panel_width(factor.size()), weights.cols);
-  for (const Range panel : reversed(factor.panels())) {
-    const DeviceView tile = factor.tile(panel);
-    const DeviceView rows = weights.row_block(panel);
-    backend.multiply({.a = factor.below(panel),
-                      .b = weights.row_block({panel.end, factor.size()}),
-                      .c = feedback.top(panel.size()),
-                      .transpose_a = true});
-    for (const Range block : reversed(pieces_of({0, panel.size()}, kSweepBlock))) {
-      const Range done{block.end, panel.size()};
-      backend.multiply({.a = tile.block(done, block),
-                        .b = rows.row_block(done),
-                        .c = feedback.row_block(block),
-                        .transpose_a = true,
-                        .update = Update::add});
-      backend.sweep({.grid = grid,
-                     .weights = rows.row_block(block),
-                     .feedback = feedback.row_block(block),
-                     .factor = tile.block(block, block),
-                     .order = factor.order().col_block(panel).col_block(block),
-                     .scales = scales,
-                     .codes = codes});
+  void solve(Rounding rounding, const DevicePacked& result) {
+    const bool scales_wait = rounding.scales_wait;
+    if (!scales_wait)
+      backend_.choose_scales({grid_, rounding.aim, weights_, rows_.members, rows_.costs, scales_, zeros_});
+    if (factor_ == nullptr) {
+      sweep({0, weights_.rows}, {}, {});
+    } else {
+      round_with_feedback(scales_wait, rounding.aim);
+      for (int pass = 0; pass < rounding.polishes; ++pass) polish();
+    }
+    const Range outputs{0, source_.rows};
+    backend_.pack(codes_.col_block(outputs), grid_.bits, result.words);
+    backend_.copy(scales_.col_block(outputs), result.scales);
+    if (grid_.asymmetric) backend_.copy(zeros_.col_block(outputs), result.zeros);
+  }
+
+ private:
+  // With H = L·Lᵀ and Δ = W − Q, the loss is Σ_j (Δ_j·L_jj + Σ_{i>j} Δ_i·L_ij)². From the last input to the first,
+  //     q_j = round(w_j + Σ_{i>j} Δ_i·L_ij / L_jj)
+  // makes each term as small as it can be. This is GPTQ in its LDLQ form. The sum is a matrix product over the panels
+  // already done, another over the blocks already done in this panel, and the sweep's own work inside a block.
+  void round_with_feedback(bool scales_wait, ScaleAim aim) {
+    for (const Range panel : reversed(factor_->panels())) {
+      backend_.multiply({.a = factor_->below(panel),
+                         .b = weights_.row_block({panel.end, weights_.rows}),
+                         .c = feedback_.top(panel.size()),
+                         .transpose_a = true});
+      for (const Range part : reversed(pieces_of({0, panel.size()}, scales_wait ? grid_.group_size : panel.size()))) {
+        pass_on(panel, factor_->tile(panel), {part.end, panel.size()}, part);
+        if (scales_wait) choose_scales_now(panel, part, aim);
+        sweep_part(panel, factor_->tile(panel), part);
+      }
     }
   }
-}
 
-void solve_slab(Backend& backend, const Factor& factor, Grid grid, DeviceView source, const DevicePackedView& result) {
-  const Index padded = round_up(source.rows, kOutputPadding);
-  const DeviceMatrix weights = backend.allocate_operand(DType::f32, factor.size(), padded);
-  const DeviceMatrix scales = backend.allocate(DType::f32, grid.groups(factor.size()), padded);
-  const DeviceMatrix codes = backend.allocate(DType::u8, factor.size(), padded);
+  // Coordinate descent, q_j = round(w_j + Σ_{i≠j} Δ_i·H_ij / H_jj), is the same sweep with H in place of L, once the
+  // feedback also holds what the inputs that are still to come got last time.
+  void polish() {
+    const Index n = weights_.rows;
+    const DeviceMatrix strip = backend_.allocate_operand(DType::f32, panel_width(n), n);
+    const Reordering hessian = factor_->damped_hessian();
+    Reordering still_to_come = hessian;
+    still_to_come.only_below_diagonal = true;
+    for (const Range panel : reversed(factor_->panels())) {
+      const DeviceView couplings = strip.top(panel.size());
+      backend_.gather_block(still_to_come, panel.begin, 0, couplings.col_block({0, panel.end}));
+      backend_.gather_block(hessian, panel.begin, panel.end, couplings.col_block({panel.end, n}));
+      backend_.multiply({.a = couplings, .b = weights_, .c = feedback_.top(panel.size())});
+      backend_.gather_block(hessian, panel.begin, panel.begin, couplings.col_block(panel));
+      backend_.transpose(source_, rows_.order.col_block(panel), weights_.row_block(panel));
+      sweep_part(panel, couplings.col_block(panel), {0, panel.size()});
+    }
+  }
 
-  backend.transpose(source, factor.order(), weights);
-  backend.choose_scales({grid, weights, factor.position(), factor.pivots(), scales});
-  round_with_feedback(backend, factor, grid, weights, scales, codes);
-  backend.pack(codes.col_block({0, source.rows}), grid.bits, result.words);
-  backend.copy(scales.col_block({0, source.rows}), result.scales);
-}
+  /// Adds what the panel's rows `done` pass on to the feedback of its rows `next`.
+  void pass_on(Range panel, DeviceView tile, Range done, Range next) {
+    backend_.multiply({.a = tile.block(done, next),
+                       .b = weights_.row_block(panel).row_block(done),
+                       .c = feedback_.row_block(next),
+                       .transpose_a = true,
+                       .update = Update::add});
+  }
+
+  void sweep_part(Range panel, DeviceView tile, Range part) {
+    for (const Range block : reversed(pieces_of(part, kSweepBlock))) {
+      pass_on(panel, tile, {block.end, part.end}, block);
+      sweep({panel.begin + block.begin, panel.begin + block.end}, feedback_.row_block(block), tile.block(block, block));
+    }
+  }
+
+  void sweep(Range block, DeviceView feedback, DeviceView tile) {
+    backend_.sweep({grid_, weights_.row_block(block), feedback, tile, rows_.order.col_block(block),
+                    rows_.groups.col_block(block), rows_.steps.col_block(block), scales_, zeros_, codes_});
+  }
+
+  // The weights that would cancel the feedback so far are w + L⁻ᵀ · feedback, with L the group's own square.
+  void choose_scales_now(Range panel, Range part, ScaleAim aim) {
+    const DeviceMatrix updated = backend_.allocate_operand(DType::f32, part.size(), weights_.cols);
+    backend_.copy(weights_.row_block(panel).row_block(part), updated);
+    backend_.multiply({.a = factor_->inverse_tile(panel).block(part, part),
+                       .b = feedback_.row_block(part),
+                       .c = updated,
+                       .update = Update::add});
+    const Index number = rows_.group_of_row[panel.begin + part.begin];
+    const Range group{number, number + 1};
+    backend_.choose_scales({grid_, aim, updated, rows_.members.col_block({0, part.size()}),
+                            rows_.costs.col_block({panel.begin + part.begin, panel.begin + part.end}),
+                            scales_.row_block(group), grid_.asymmetric ? zeros_.row_block(group) : DeviceView{}});
+  }
+
+  Backend& backend_;
+  const Factor* factor_;
+  const SweepOrder& rows_;
+  Grid grid_;
+  DeviceView source_;
+  DeviceMatrix weights_;  // and once a row is rounded, its errors
+  DeviceMatrix scales_;
+  DeviceMatrix zeros_;
+  DeviceMatrix codes_;
+  DeviceMatrix feedback_;
+};
 
 }  // namespace
 
-void solve(Backend& backend, const Factor& factor, Grid grid, DeviceView weights, const DevicePackedView& result) {
-  const Index slabs = ceil_div(weights.size(), backend.traits().slab_elements);
-  for (Index slab = 0; slab < slabs; ++slab) {
-    const Range outputs = share_of(weights.rows, slab, slabs, kOutputPadding);
-    solve_slab(backend, factor, grid, weights.row_block(outputs), result.outputs(outputs));
+void solve(Backend& backend, const Problem& problem, Grid grid, Rounding rounding, const DevicePacked& result) {
+  const DeviceView weights = problem.weights;
+  const SweepOrder rows(backend, problem.factor, grid, weights.cols, problem.steps, rounding.scales_wait);
+  if (grid.shuffled) backend.copy(rows.groups_by_input, result.groups);
+  for (const Range outputs : backend.traits().slabs(weights.rows, weights.cols)) {
+    Slab(backend, problem.factor, rows, grid, weights.row_block(outputs)).solve(rounding, result.outputs(outputs));
   }
 }
 

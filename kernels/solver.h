@@ -5,8 +5,23 @@
 
 namespace gptq {
 
-/// GPTQ: rounds `weights`, float [outputs, inputs], to the grid so that ‖(W − Q) · L‖ stays small.
+/// How weights are brought onto a grid.
+struct Rounding {
+  ScaleAim aim = ScaleAim::least_error;
+  /// Each group's scale is chosen when the sweep reaches it, from its weights as they then are. That needs the
+  /// factor's inverse tiles, and groups that are runs of the sweep and divide its panels.
+  bool scales_wait = false;
+  int polishes = 0;  ///< Passes of coordinate descent after the sweep.
+};
+
+struct Problem {
+  DeviceView weights;              ///< float [outputs, inputs]
+  const Factor* factor = nullptr;  ///< With none, each weight is rounded to nearest.
+  std::span<const float> steps;    ///< As in Packed, or none.
+};
+
+/// GPTQ: rounds the weights to the grid so that ‖(W − Q) · L‖ stays small. Fills all of `result` but its steps.
 /// Outputs are independent of each other, so any subset of them may be solved.
-void solve(Backend& backend, const Factor& factor, Grid grid, DeviceView weights, const DevicePackedView& result);
+void solve(Backend& backend, const Problem& problem, Grid grid, Rounding rounding, const DevicePacked& result);
 
 }  // namespace gptq

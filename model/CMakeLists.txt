@@ -2,7 +2,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_library(gptq_model STATIC
-  architecture.cpp attention.cpp config.cpp forward.cpp json.cpp positions.cpp
+  architecture.cpp attention.cpp config.cpp equalization.cpp forward.cpp model_form.cpp rotation.cpp json.cpp positions.cpp
   families/falcon.cpp families/llama.cpp families/registry.cpp
   tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/pattern.cpp tokenizer/pre_tokenizer.cpp
   tokenizer/tokenizer.cpp tokenizer/unicode.cpp)

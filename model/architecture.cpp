@@ -33,6 +33,7 @@ std::vector<Stage> Architecture::stages() const {
   const auto closing = [&](const Branch& branch, const Stage& opened) {
     return Stage{.inputs = opened.result_width,
                  .linears = {branch.out},
+                 .after = opened.then,
                  .then = Then::add_to_residual,
                  .source = opened.target,
                  .result_width = hidden};
@@ -51,6 +52,10 @@ std::vector<Stage> Architecture::stages() const {
 Stage Architecture::head() const {
   return {
       .norm = names.final_norm, .inputs = hidden, .linears = {{names.head, vocabulary}}, .result_width = vocabulary};
+}
+
+Stage Architecture::embedding() const {
+  return {.inputs = hidden, .linears = {{names.embedding, vocabulary}}};
 }
 
 std::string Architecture::prefix(Index layer) const {

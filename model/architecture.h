@@ -28,6 +28,7 @@ struct Stage {
   std::string norm;  ///< Applied to the input first, unless empty.
   Index inputs = 0;
   std::vector<Linear> linears;
+  Then after = Then::keep;  ///< What made the input, if that is a branch's.
   Then then = Then::keep;
   Buffer source = kResidual;
   Buffer target = kResidual;
@@ -35,6 +36,7 @@ struct Stage {
   bool same_input_as_previous = false;
 
   [[nodiscard]] Index outputs() const;
+  [[nodiscard]] Index weights() const { return inputs * outputs(); }
   [[nodiscard]] bool has_bias() const;
   /// Which of the stage's outputs belong to one of its linears.
   [[nodiscard]] Range outputs_of(const Linear& linear) const;
@@ -86,6 +88,8 @@ struct Architecture {
   [[nodiscard]] std::vector<Stage> stages() const;
   /// From the last hidden states to logits.
   [[nodiscard]] Stage head() const;
+  /// Its matrix has the shape of a linear's, from the residual stream to the tokens.
+  [[nodiscard]] Stage embedding() const;
   /// Such as "model.layers.3.". Empty for `layers`, which stands for the head.
   [[nodiscard]] std::string prefix(Index layer) const;
 };

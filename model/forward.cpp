@@ -2,6 +2,17 @@
 
 namespace gptq {
 
+StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute) {
+  StageWeights weights{tensors.vectors,
+                       backend.allocate_operand(compute, tensors.stage.inputs, tensors.stage.outputs())};
+  if (tensors.form.grid) {
+    backend.dequantize(tensors.packed(), *tensors.form.grid, weights.matrix);
+  } else {
+    backend.transpose(tensors.dense(), {}, weights.matrix);
+  }
+  return weights;
+}
+
 Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest)
     : backend_(backend),
       norm_(model.norm),
@@ -12,10 +23,9 @@ Forward::Forward(Backend& backend, const Architecture& model, DType compute, Ind
 DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source,
                           DeviceMatrix& normed) const {
   if (stage.norm.empty()) return source;
-  const DeviceStage tensors{.vectors = weights.vectors};
-  const DeviceView bias = norm_.kind == NormKind::layer ? tensors.norm_bias(stage) : DeviceView{};
+  const DeviceView bias = norm_.kind == NormKind::layer ? part_of(weights.vectors, stage, kNormBias) : DeviceView{};
   normed = backend_.allocate_operand(compute_, source.rows, source.cols);
-  backend_.normalize({norm_.kind, norm_.epsilon, tensors.norm_weight(stage), bias}, source, normed);
+  backend_.normalize({norm_.kind, norm_.epsilon, part_of(weights.vectors, stage, kNormWeight), bias}, source, normed);
   return normed;
 }
 
@@ -32,7 +42,7 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
                      .b = weights.matrix,
                      .c = product,
                      .update = stage.then == Then::add_to_residual ? Update::add : Update::assign});
-  if (stage.has_bias()) backend_.add_bias(DeviceStage{.vectors = weights.vectors}.bias(stage), product);
+  if (stage.has_bias()) backend_.add_bias(part_of(weights.vectors, stage, kBias), product);
 
   if (stage.then == Then::attend) attend(product, runs, target, cache);
   if (stage.then == Then::activate) backend_.activate(activation_, product, target);

@@ -13,6 +13,8 @@ struct StageWeights {
   DeviceMatrix matrix;   ///< [inputs, outputs], in the compute type
 };
 
+StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute);
+
 /// The forward pass of every architecture, one stage on one chunk of tokens at a time.
 /// The residual stream and logits are f32; everything between stages has the compute type.
 class Forward {

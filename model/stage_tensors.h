@@ -1,51 +1,68 @@
 #pragma once
 
-#include <optional>
-
-#include "model/architecture.h"
+#include "kernels/backend.h"
+#include "model/model_form.h"
 
 namespace gptq {
 
-/// How a stage's linears are stored: packed on a grid, or else as floats of a type.
-struct WeightForm {
-  DType type = DType::f32;
-  std::optional<Grid> grid;
-};
+/// The parts of a stage's vectors. One that the model lacks is all zeros, and the steps are then all ones.
+enum VectorPart : std::uint8_t { kNormWeight, kNormBias, kSteps, kBias };
 
-/// A stage's tensors as they travel from disk to a device: two flat blocks, and what lies where in them.
+template <Space S>
+View<S> part_of(View<S> vectors, const Stage& stage, VectorPart part) {
+  return vectors.col_block({part * stage.inputs, part == kBias ? vectors.cols : (part + 1) * stage.inputs});
+}
+
+inline Index vector_count(const Stage& stage) {
+  return kBias * stage.inputs + stage.outputs();
+}
+
+inline Index matrix_bytes(const Stage& stage, WeightForm form) {
+  return form.grid ? HostPacked::bytes(*form.grid, stage.inputs, stage.outputs())
+                   : stage.inputs * stage.outputs() * size_of(form.type);
+}
+
+/// A stage's tensors as they travel between disks and devices: two flat blocks, and what lies where in them.
 /// The small one can arrive first, which is all that calibration needs.
 template <Space S>
 struct StageTensors {
-  View<S> vectors;  ///< f32 [1, vector_count()]
-  View<S> matrix;   ///< u8 [1, matrix_bytes()]
+  Stage stage;
+  WeightForm form;
+  Matrix<S> vectors;  ///< f32 [1, vector_count()]
+  Matrix<S> block;    ///< u8, of matrix_bytes() or more
 
-  static Index vector_count(const Stage& stage) { return 2 * stage.inputs + stage.outputs(); }
-  static Index matrix_bytes(const Stage& stage, WeightForm form) {
-    if (!form.grid) return stage.inputs * stage.outputs() * size_of(form.type);
-    return (form.grid->words(stage.inputs) * size_of(DType::i32) +
-            form.grid->groups(stage.inputs) * size_of(DType::f16)) *
-           stage.outputs();
+  /// With room for a matrix of `bytes`, if that is more than this form needs.
+  static StageTensors allocate(Backend& backend, const Stage& stage, WeightForm form, Index bytes = 0) {
+    const auto row = [&](DType type, Index count) {
+      if constexpr (S == Space::host) {
+        return backend.allocate_host(type, 1, count);
+      } else {
+        return backend.allocate(type, 1, count);
+      }
+    };
+    return {stage, form, row(DType::f32, vector_count(stage)),
+            row(DType::u8, std::max(bytes, matrix_bytes(stage, form)))};
   }
 
-  // A vector that the model lacks is all zeros.
-  [[nodiscard]] View<S> norm_weight(const Stage& stage) const { return vectors.col_block({0, stage.inputs}); }
-  [[nodiscard]] View<S> norm_bias(const Stage& stage) const {
-    return vectors.col_block({stage.inputs, 2 * stage.inputs});
-  }
-  [[nodiscard]] View<S> bias(const Stage& stage) const { return vectors.col_block({2 * stage.inputs, vectors.cols}); }
+  [[nodiscard]] View<S> part(VectorPart which) const { return part_of<S>(vectors, stage, which); }
+  [[nodiscard]] View<S> matrix() const { return block.reshaped(1, matrix_bytes(stage, form)); }
 
-  /// [outputs, inputs]
-  [[nodiscard]] View<S> dense(const Stage& stage, DType type) const {
-    return {matrix.data, type, stage.outputs(), stage.inputs, stage.inputs};
-  }
-  [[nodiscard]] Packed<View, S> packed(const Stage& stage, Grid grid) const {
-    const Index outputs = stage.outputs();
-    const View<S> words{matrix.data, DType::i32, grid.words(stage.inputs), outputs, outputs};
-    return {words, {words.at(words.rows), DType::f16, grid.groups(stage.inputs), outputs, outputs}};
+  /// [outputs, inputs]. The steps are already in it.
+  [[nodiscard]] View<S> dense() const { return {block.data, form.type, stage.outputs(), stage.inputs, stage.inputs}; }
+  [[nodiscard]] Packed<S> packed() const {
+    Packed<S> parts = Packed<S>::within(block, form.grid.value(), stage.inputs, stage.outputs());
+    parts.steps = part(kSteps);
+    return parts;
   }
 };
 
 using HostStage = StageTensors<Space::host>;
 using DeviceStage = StageTensors<Space::device>;
+
+/// The same in ordinary memory, for where there is no device.
+inline HostStage host_stage(const Stage& stage, WeightForm form) {
+  return {stage, form, host_matrix(DType::f32, 1, vector_count(stage)),
+          host_matrix(DType::u8, 1, matrix_bytes(stage, form))};
+}
 
 }  // namespace gptq

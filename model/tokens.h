@@ -19,4 +19,8 @@ inline Index token_count(const Samples& samples) {
   return count;
 }
 
+inline Index longest_of(const Samples& samples) {
+  return std::ssize(*std::ranges::max_element(samples, {}, &Tokens::size));
+}
+
 }  // namespace gptq

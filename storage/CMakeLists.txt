@@ -5,11 +5,12 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(gptq_storage STATIC
-  digest.cpp file.cpp model_files.cpp
+  digest.cpp file.cpp folder_lock.cpp model_files.cpp
   corpus/c4.cpp corpus/corpus.cpp corpus/lines.cpp corpus/windows.cpp
   hub/download.cpp hub/http.cpp hub/hub.cpp hub/snapshot.cpp
   output/checkpoint.cpp output/hdf5_file.cpp output/model_writer.cpp
-  weights/gptq_format.cpp weights/model_weights.cpp weights/pickle.cpp weights/pytorch.cpp weights/safetensors.cpp
+  weights/compressed_tensors_format.cpp weights/gptq_format.cpp weights/model_weights.cpp weights/packed_format.cpp
+  weights/pickle.cpp weights/pytorch.cpp weights/safetensors.cpp
   weights/tensor_info.cpp weights/tensor_store.cpp weights/zip.cpp)
 target_link_libraries(gptq_storage
   PUBLIC gptq_model spdlog::spdlog Threads::Threads

@@ -58,6 +58,11 @@ File File::anonymous(const fs::path& folder) {
   return {descriptor, path};
 }
 
+File File::folder_of(const fs::path& path) {
+  const fs::path folder = fs::absolute(path).parent_path();
+  return {::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder};
+}
+
 File::File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
 
 File::~File() {
@@ -104,11 +109,18 @@ void File::sync() const {
   if (fsync(descriptor_) != 0 && errno != EINVAL) throw Error("cannot write {}: {}", path_, system_message());
 }
 
-bool File::try_lock() const {
+File::Lock File::try_lock() const {
   struct flock whole {};
   whole.l_type = F_WRLCK;
-  // Any other error means a file system without locks, which must not stop the job.
-  return fcntl(descriptor_, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES);
+  if (fcntl(descriptor_, F_OFD_SETLK, &whole) == 0) return Lock::free;
+  return errno == EAGAIN || errno == EACCES ? Lock::held_elsewhere : Lock::unsupported;
+}
+
+File::Lock File::test_lock() const {
+  struct flock whole {};
+  whole.l_type = F_RDLCK;
+  if (fcntl(descriptor_, F_OFD_GETLK, &whole) != 0) return Lock::unsupported;
+  return whole.l_type == F_UNLCK ? Lock::free : Lock::held_elsewhere;
 }
 
 Index little_endian(std::string_view bytes) {
@@ -132,8 +144,11 @@ void write_file(const fs::path& path, std::string_view contents) {
 void publish(const fs::path& finished, const fs::path& target) {
   File::open(finished).sync();
   fs::rename(finished, target);
-  const fs::path folder = fs::absolute(target).parent_path();
-  File(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder).sync();
+  File::folder_of(target).sync();
+}
+
+void remove_durably(const fs::path& path) {
+  if (fs::remove(path)) File::folder_of(path).sync();
 }
 
 std::string lower_case(std::string text) {

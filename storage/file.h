@@ -37,6 +37,9 @@ class File final : public Bytes {
   /// A new file in `folder` that has no name, so not even a kill leaves it behind.
   static File anonymous(const fs::path& folder);
 
+  /// Only for `sync`.
+  static File folder_of(const fs::path& path);
+
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File() override;
@@ -51,12 +54,14 @@ class File final : public Bytes {
   void start_flush() const;
   void sync() const;
 
-  /// False if another process holds the lock. It lasts as long as this object, and ends with the process.
-  [[nodiscard]] bool try_lock() const;
+  enum class Lock : std::uint8_t { free, held_elsewhere, unsupported };
+  /// Takes the lock if it is free. It lasts as long as this object, and ends with the process.
+  [[nodiscard]] Lock try_lock() const;
+  /// The same answer, without taking it.
+  [[nodiscard]] Lock test_lock() const;
 
  private:
   File(int descriptor, fs::path path) : descriptor_(descriptor), path_(std::move(path)) {}
-  friend void publish(const fs::path& finished, const fs::path& target);
 
   int descriptor_;
   fs::path path_;
@@ -77,6 +82,9 @@ void write_file(const fs::path& path, std::string_view contents);
 
 /// Renames a finished file so that after any crash `target` is either untouched or complete.
 void publish(const fs::path& finished, const fs::path& target);
+
+/// Removes a file, if it is there, before anything that is done later reaches the disk.
+void remove_durably(const fs::path& path);
 
 /// ASCII letters only.
 std::string lower_case(std::string text);

@@ -15,6 +15,8 @@ class ModelFiles {
 
   /// The folder or the hub id, for messages.
   [[nodiscard]] virtual std::string name() const = 0;
+  /// The commit, for a model from the hub.
+  [[nodiscard]] virtual std::string revision() const { return ""; }
   /// Relative paths, sorted.
   [[nodiscard]] virtual const std::vector<std::string>& list() const = 0;
   [[nodiscard]] bool has(const std::string& file) const { return std::ranges::binary_search(list(), file); }

@@ -1,8 +1,8 @@
 #include "model/architecture.h"
 
 #include "coordinator/calibration.h"
+#include "coordinator/choices.h"
 #include "coordinator/quantize_plan.h"
-#include "storage/weights/gptq_format.h"
 #include "tests/support/files.h"
 
 namespace gptq::test {
@@ -81,23 +81,25 @@ TEST(Config, WhatIsNotImplementedOrMakesNoSenseIsRefusedByName) {
   EXPECT_THAT(refusal_of([] { parse_json(std::string(100000, '['), "deep.json"); }), HasSubstr("nested"));
 }
 
+std::vector<Index> splits_of(const Config& config, int group_size, int bits = 4) {
+  const QuantizeJob job = outline_job({.bits = bits, .group_size = group_size}, describe(config), DType::bf16);
+  return tensor_parallel_sizes(job.model, job.form);
+}
+
 TEST(Grid, DefaultGroupIsTheLargestThatDividesEveryWidth) {
   EXPECT_EQ(default_group_size(describe(legacy_falcon_40b())), 128);
   EXPECT_EQ(default_group_size(describe(falcon_7b())), 64);
   EXPECT_EQ(default_group_size(describe(tiny_llama({{"intermediate_size", 96}}))), 32);
-  EXPECT_THAT(refusal_of([] { check_grid({4, 128}, describe(falcon_7b())); }), HasSubstr("These do: 64, 32, -1"));
-  EXPECT_THAT(refusal_of([] {
-                check_grid({3, 32}, describe(tiny_llama({{"num_key_value_heads", 1}})));
-              }),
-              HasSubstr("k_proj"));
+  EXPECT_THAT(refusal_of([] { splits_of(falcon_7b(), 128); }), HasSubstr("These do: 64, 32, -1"));
+  EXPECT_THAT(refusal_of([] { splits_of(tiny_llama({{"num_key_value_heads", 1}}), 32, 3); }), HasSubstr("k_proj"));
 }
 
 TEST(Grid, TensorParallelSizesKeepHeadsAndGroupsWhole) {
-  EXPECT_THAT(tensor_parallel_sizes(describe(legacy_falcon_40b()), {4, 128}), ElementsAre(1, 2, 4, 8, 16));
-  EXPECT_THAT(tensor_parallel_sizes(describe(falcon_7b()), {4, 64}), ElementsAre(1));
-  const Architecture model = describe(tiny_llama({{"hidden_size", 512}, {"intermediate_size", 384}}));
-  EXPECT_THAT(tensor_parallel_sizes(model, {4, 128}), ElementsAre(1));
-  EXPECT_THAT(tensor_parallel_sizes(model, {4, 64}), ElementsAre(1, 2));
+  EXPECT_THAT(splits_of(legacy_falcon_40b(), 128), ElementsAre(1, 2, 4, 8, 16));
+  EXPECT_THAT(splits_of(falcon_7b(), 64), ElementsAre(1));
+  const Config config = tiny_llama({{"hidden_size", 512}, {"intermediate_size", 384}});
+  EXPECT_THAT(splits_of(config, 128), ElementsAre(1));
+  EXPECT_THAT(splits_of(config, 64), ElementsAre(1, 2));
 }
 
 TEST(Calibration, DefaultsFollowTheModel) {

@@ -51,8 +51,8 @@ TEST_F(BadInput, ANanInTheLastLayerIsFoundBeforeAnyWork) {
 TEST_F(BadInput, AScaleBeyondFloat16IsNeverPublished) {
   overwrite_tensor(at("model"), "model.layers.2.mlp.down_proj.weight", {1e9});
   EXPECT_THAT(refusal("quantize model -o out --calibration tokens.jsonl"), HasSubstr("model.layers.2.mlp.down_proj"));
-  EXPECT_THAT(list_files(at("out")), testing::ElementsAre("checkpoint/job.h5", "checkpoint/layer-0000.h5",
-                                                          "checkpoint/layer-0001.h5", "checkpoint/lock"));
+  EXPECT_EQ(run("status out --json").json()["layers_done"], 2);
+  EXPECT_FALSE(fs::exists(at("out/model.safetensors")));
 }
 
 TEST_F(BadInput, AnInfiniteActivationStopsAllRanksWithOneMessageAndKeepsFinishedLayers) {
@@ -60,8 +60,8 @@ TEST_F(BadInput, AnInfiniteActivationStopsAllRanksWithOneMessageAndKeepsFinished
   const Outcome outcome = run("quantize model -o out --calibration tokens.jsonl", 3);
   EXPECT_EQ(outcome.code, 1);
   EXPECT_THAT(outcome.errors(), testing::ElementsAre(HasSubstr("model.layers.1.self_attn.q_proj: an activation")));
-  EXPECT_THAT(list_files(at("out")),
-              testing::ElementsAre("checkpoint/job.h5", "checkpoint/layer-0000.h5", "checkpoint/lock"));
+  EXPECT_EQ(run("status out --json").json()["layers_done"], 1);
+  EXPECT_FALSE(fs::exists(at("out/model.safetensors")));
 }
 
 TEST_F(BadInput, AFailureOnAnotherRankEndsTheJobWithItsMessage) {

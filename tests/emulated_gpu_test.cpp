@@ -38,6 +38,17 @@ TEST_F(EmulatedGpu, IsChosenByDefaultAndQuantizesAsWellAsTheCpu) {
   EXPECT_NEAR(divergence_of("on_cpu"), on_cpu_, 0.01 * on_cpu_);
 }
 
+TEST_F(EmulatedGpu, RunsEveryRecipe) {
+  for (const std::string options : {"best --asym", "classic --act-order", "rtn", "default --target-bits 3.5"}) {
+    const std::string name = options.substr(0, options.find(' '));
+    quantize(name, "--recipe " + options);
+    const ScopedVariable no_gpu("CUDA_VISIBLE_DEVICES", "");
+    quantize(name + "_on_cpu", "--recipe " + options);
+    const double wanted = divergence_of(name + "_on_cpu");
+    EXPECT_NEAR(divergence_of(name), wanted, 0.25 * wanted) << options;
+  }
+}
+
 TEST_F(EmulatedGpu, WritesItsOwnCalibrationText) {
   const Outcome outcome = run("quantize model --samples 4 --seq-len 20");
   ASSERT_EQ(outcome.code, 0) << outcome.log;

@@ -1,7 +1,7 @@
 #include "coordinator/read_ahead.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "storage/weights/safetensors.h"
-#include "tests/support/files.h"
+#include "tests/support/program.h"
 #include "worker/evaluate.h"
 #include "worker/generate.h"
 
@@ -17,7 +17,7 @@ std::vector<std::string> model_folders() {
   return folders;
 }
 
-class ForwardPass : public testing::TestWithParam<std::string> {
+class ForwardPass : public WithProgram, public testing::WithParamInterface<std::string> {
  protected:
   ForwardPass() { backend_->reserve(kGiB); }
 
@@ -31,23 +31,38 @@ class ForwardPass : public testing::TestWithParam<std::string> {
   }
 
   /// Of all samples, which must be in order of falling length and fit one chunk.
-  std::vector<float> logits_of(const Samples& samples) {
-    ReadAhead feed(*backend_, weights_);
-    const auto states = run_layers({*backend_, alone_}, {model_, weights_.form()}, samples, {}, feed, [] {});
+  std::vector<float> logits_of(const Samples& samples, const std::string& folder = GetParam()) {
+    const auto files = open_model(folder, "");
+    const ModelWeights weights(*files, read_config(*files));
+    const Worker worker{*backend_, alone_};
+    const auto feed = open_feed(*backend_, &weights);
+    const auto states = run_layers(worker, {weights.model(), weights.form()}, samples, {}, *feed, [] {});
     const Stage head = model_.head();
     const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), model_.vocabulary);
-    states->forward().run(head, IncomingStage({*backend_, alone_}, feed, head, weights_.form()).unpack(DType::f32), {},
+    states->forward().run(head, receive_weights(worker, *feed, head, {weights.form().type}, DType::f32), {},
                           states->pass(kResidual, model_.hidden, Access::read).next(), logits);
-    std::vector<float> values(logits.size());
-    backend_->download(logits.reshaped(1, logits.size()), view_of(values));
-    return values;
+    return backend_->values_of(logits);
+  }
+
+  /// In model/, so that a rewritten model is not rounded to 16 bits.
+  void copy_as_float32() const {
+    TensorTable tensors;
+    for (const auto& [name, tensor] : weights_.store().table())
+      tensors[name] = TensorInfo::of(DType::f32, tensor.shape);
+    const SafetensorsWriter writer(at("model/model.safetensors"), tensors);
+    for (const auto& [name, tensor] : tensors) {
+      std::vector<float> values(tensor.bytes / sizeof(float));
+      weights_.store().read(name, 0, view_of(values));
+      writer.write(name, 0, view_of(values).span());
+    }
+    write("model/config.json", read_file(files_->path("config.json")));
   }
 
   std::unique_ptr<Backend> backend_ = make_cpu_backend(2);
   Communicator alone_;
   std::unique_ptr<ModelFiles> files_ = open_model(GetParam(), "");
   Architecture model_ = describe(read_config(*files_));
-  ModelWeights weights_{*files_, model_, std::nullopt};
+  ModelWeights weights_{*files_, read_config(*files_)};
 };
 
 float largest_difference(std::span<const float> found, std::span<const float> wanted) {
@@ -65,6 +80,19 @@ TEST_P(ForwardPass, LogitsMatchTransformers) {
   EXPECT_LT(largest_difference(found, wanted), 1e-3);
 }
 
+TEST_P(ForwardPass, WithoutRoundingNoTransformChangesTheLogits) {
+  copy_as_float32();
+  write("tokens.jsonl", as_json_lines(random_samples({30, 30, 30, 17}, 48)));
+  for (const std::string options : {"--recipe=best", "--equalize"}) {
+    quantize("out" + options, options + " --skip .");
+    EXPECT_FALSE(weights_of("out" + options) == weights_of("model"));
+    EXPECT_LT(
+        largest_difference(logits_of({expected<Token>("input_ids")}, at("out" + options)), expected<float>("logits")),
+        1e-3)
+        << options;
+  }
+}
+
 TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
   const Tokens whole = expected<Token>("input_ids");
   const Tokens start(whole.begin(), whole.begin() + 9);
@@ -77,8 +105,8 @@ TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
 // drawn with a wrong cache are far less likely under the whole pass.
 TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
   const WritingJob job{model_, weights_.form().type, Samples(12, {1, 2}), 40, 5};
-  ReadAhead feed(*backend_, weights_);
-  const Samples texts = write_texts({*backend_, alone_}, job, feed, [](double /*fraction*/) {});
+  const Samples texts =
+      write_texts({*backend_, alone_}, job, *open_feed(*backend_, &weights_), [](double /*fraction*/) {});
   ASSERT_EQ(token_count(texts), 12 * 40);
   EXPECT_NE(texts[0], texts[1]);
   EXPECT_EQ(texts[3][1], 2);

@@ -55,7 +55,7 @@ TEST_F(Memory, Falcon40bIsPlannedForASmallGpuFromItsConfigAlone) {
 TEST_F(Memory, TheSmallestBudgetGrowsWithNeitherDepthNorSamples) {
   write_falcon_40b(4);
   const std::string command = "falcon --dry-run --device cuda --calibration c4 --samples ";
-  const std::string needed = smallest("--gpu-memory", command + "16");
+  const std::string needed = smallest("--gpu-memory", command + "128");
   write_falcon_40b(64);
   EXPECT_EQ(smallest("--gpu-memory", command + "1024"), needed);
 }

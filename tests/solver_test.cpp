@@ -5,6 +5,7 @@
 #include <random>
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/follow.h"
 #include "tests/support/files.h"
 
 namespace gptq::test {
@@ -45,8 +46,8 @@ class Solver : public testing::Test {
     return floats.cast<double>();
   }
 
-  Factor factor(const Doubles& hessian, float damping = kDefaultDamping) {
-    return {*backend_, alone_, put(hessian.triangularView<Eigen::Upper>()), damping, "the stage"};
+  Factor factor(const Doubles& hessian, Conditioning conditioning = {}) {
+    return {*backend_, alone_, put(hessian.triangularView<Eigen::Upper>()), conditioning, "the stage"};
   }
 
   struct Solution {
@@ -54,11 +55,13 @@ class Solver : public testing::Test {
     Doubles scales;   // [outputs, groups]
   };
 
-  Solution solved(const Factor& factored, Grid grid, const Doubles& weights) {
-    const DevicePacked packed = backend_->allocate_packed(grid, weights.cols(), weights.rows());
-    solve(*backend_, factored, grid, put(weights), packed.view());
+  Solution solved(const Factor& factored, Grid grid, const Doubles& weights, Rounding rounding = {}) {
+    const DeviceMatrix block =
+        backend_->allocate(DType::u8, 1, DevicePacked::bytes(grid, weights.cols(), weights.rows()));
+    const auto packed = DevicePacked::within(block, grid, weights.cols(), weights.rows());
+    solve(*backend_, {put(weights), &factored}, grid, rounding, packed);
     const DeviceMatrix result = backend_->allocate(DType::f32, weights.cols(), weights.rows());
-    backend_->dequantize(packed.view(), grid, result);
+    backend_->dequantize(packed, grid, result);
     return {get(result).transpose(), get(packed.scales).transpose()};
   }
 
@@ -68,7 +71,7 @@ class Solver : public testing::Test {
 };
 
 double rounded(double weight, double scale, Grid grid) {
-  return scale * std::clamp<double>(std::nearbyint(weight / scale), -grid.zero_point(), grid.zero_point() - 1);
+  return scale * std::clamp<double>(std::nearbyint(weight / scale), -grid.middle(), grid.middle() - 1);
 }
 
 /// GPTQ as the paper has it, on the inverse Hessian, with our damping, order and scales.
@@ -111,16 +114,86 @@ TEST_F(Solver, GivesTheCodesOfTheTextbookAlgorithm) {
   }
 }
 
+/// Algorithm 1 of the GPTQ paper, on the Cholesky factor of the inverse, with min-max groups from the updated weights.
+Doubles papers_gptq(Doubles weights, Doubles hessian, Grid grid, bool act_order) {
+  const Index n = hessian.rows();
+  std::vector<Index> order(n);
+  std::iota(order.begin(), order.end(), 0);
+  if (act_order) std::ranges::sort(order, std::greater(), [&](Index i) { return hessian(i, i); });
+  weights = weights(Eigen::all, order).eval();
+  hessian = hessian(order, order).eval();
+  hessian.diagonal().array() += 0.01 * hessian.diagonal().mean();
+  const Doubles upper = hessian.inverse().llt().matrixU();
+
+  Doubles result = weights;
+  Eigen::ArrayXd scale;
+  Eigen::ArrayXd zero;
+  for (Index j = 0; j < n; ++j) {
+    if (j % grid.group_length(n) == 0) {
+      const Doubles group = weights.middleCols(j, grid.group_length(n));
+      const Eigen::ArrayXd high =
+          grid.asymmetric ? group.rowwise().maxCoeff().eval() : group.cwiseAbs().rowwise().maxCoeff();
+      const Eigen::ArrayXd low = grid.asymmetric ? Eigen::ArrayXd(group.rowwise().minCoeff()) : -high;
+      scale = (high - low) / grid.top();
+      zero = grid.asymmetric ? (-low / scale).round().eval() : Eigen::ArrayXd::Constant(low.size(), grid.middle());
+    }
+    const Eigen::VectorXd q = scale * (((weights.col(j).array() / scale).rint() + zero).max(0).min(grid.top()) - zero);
+    result.col(order[j]) = q;
+    weights.rightCols(n - j) -= ((weights.col(j) - q) / upper(j, j) * upper.row(j).tail(n - j)).eval();
+  }
+  return result;
+}
+
+TEST_F(Solver, ClassicGivesTheCodesOfThePapersAlgorithm) {
+  const Doubles hessian = hessian_of(600, 256);
+  Doubles weights = gaussian(64, 256);
+  // A row's very first weight gets no feedback, so as its group's extreme it would lie exactly between two levels.
+  Index heaviest = 0;
+  hessian.diagonal().maxCoeff(&heaviest);
+  weights(Eigen::all, std::vector<Index>{0, heaviest}) *= 0.3;
+  for (const Grid grid : {Grid{4, 32}, {4, 128, true}, {3, 64, true, true}, {4, kPerRow, true}, {2, 32, false, true}}) {
+    const Factor factored = factor(
+        hessian, {.damping = 0.01F, .damps_by_mean = true, .heaviest_first = grid.shuffled, .inverts_tiles = true});
+    const Doubles found = solved(factored, grid, weights, {ScaleAim::exact_range, grid.group_size != kPerRow}).weights;
+    const Doubles wanted = papers_gptq(weights, hessian, grid, grid.shuffled);
+    // The stored scale has 11 bits, and another code would be off by a 16th at least.
+    EXPECT_GE(((found - wanted).array().abs() <= 1e-3 * wanted.array().abs()).count(), 0.999 * 64 * 256)
+        << grid.bits << " bits, groups of " << grid.group_size;
+  }
+}
+
+TEST_F(Solver, EveryPolishLowersTheLoss) {
+  Doubles hessian = hessian_of(600, 288);
+  const Doubles weights = gaussian(70, 288);
+  const Factor factored = factor(hessian, {0.001F});
+  hessian.diagonal() *= 1.001;
+  const auto loss_after = [&](int polishes) {
+    return loss(weights - solved(factored, {3, 32}, weights, {.polishes = polishes}).weights, hessian);
+  };
+  EXPECT_LT(loss_after(1), 0.995 * loss_after(0));
+  EXPECT_LT(loss_after(2), loss_after(1));
+}
+
+TEST_F(Solver, FollowingIsARidgeRegression) {
+  const Doubles hessian = hessian_of(600, 288);
+  const Doubles pull = gaussian(288, 70);
+  const Factor factored = factor(hessian, {.damping = 0.01F, .damps_by_mean = true, .inverts_tiles = true});
+  const DeviceMatrix weights = put(Doubles::Zero(70, 288));
+  follow(*backend_, factored, put(pull), 0.5, weights);
+  const Doubles ridge = 0.01 * hessian.diagonal().mean() * Doubles::Identity(288, 288);
+  EXPECT_TRUE(get(weights).isApprox(0.5 * (hessian + ridge).llt().solve(pull).transpose(), 1e-4));
+}
+
 TEST_F(Solver, RetriesWithMoreDampingFromAnIntactHessian) {
   Doubles x = gaussian(40, 200);
   x.rightCols(100) = x.leftCols(100) * (1 + 1e-7);
   x.leftCols(3) *= 1e4;
   const Doubles hessian = x.transpose() * x;
-  const Factor retried = factor(hessian, 1e-12F);
+  const Factor retried = factor(hessian, {1e-12F});
   EXPECT_GE(retried.damping(), 1e-4F);
   const Doubles weights = gaussian(8, 200);
   EXPECT_EQ(solved(retried, {4, 40}, weights).weights,
-            solved(factor(hessian, retried.damping()), {4, 40}, weights).weights);
+            solved(factor(hessian, {retried.damping()}), {4, 40}, weights).weights);
 }
 
 TEST_F(Solver, StaysNearTheWeightsWithFewTokensAndDeadChannels) {
@@ -129,7 +202,7 @@ TEST_F(Solver, StaysNearTheWeightsWithFewTokensAndDeadChannels) {
   const Doubles weights = gaussian(8, 128);
   for (const Doubles& hessian : {Doubles(x.transpose() * x), Doubles(Doubles::Zero(128, 128))}) {
     const Factor factored = factor(hessian);
-    EXPECT_EQ(factored.damping(), kDefaultDamping);
+    EXPECT_EQ(factored.damping(), Conditioning().damping);
     EXPECT_LT((solved(factored, {4, 32}, weights).weights - weights).norm(), 0.25 * weights.norm());
   }
 }

@@ -1,4 +1,3 @@
-#include "storage/weights/gptq_format.h"
 #include "storage/weights/model_weights.h"
 #include "storage/weights/safetensors.h"
 #include "tests/support/files.h"
@@ -18,7 +17,7 @@ class Weights : public InFolder {
   /// Weights made for one config, opened under another.
   std::string refusal_of_mismatch(const Config& made, const Config& claimed) {
     write_model(made, at("model"));
-    return refusal_of([&] { ModelWeights(*open_model(at("model"), ""), describe(claimed), std::nullopt); });
+    return refusal_of([&] { ModelWeights(*open_model(at("model"), ""), claimed); });
   }
 };
 
@@ -60,7 +59,8 @@ TEST_F(Weights, AnIndexCannotNameAFileOutsideTheFolder) {
 
 TEST(GptqFormat, ZeroPointsAreStoredLessOne) {
   const auto words = [](int bits) {
-    const auto all = zero_point_words({bits, 32}, 64, 32);
+    const HostMatrix matrix = pack_zero_points({"", 64, 32, {bits, 32}}, {}, -1);
+    const auto all = matrix.span<std::uint32_t>();
     return std::vector<std::uint32_t>(all.end() - std::min(bits, 3), all.end());
   };
   EXPECT_THAT(words(2), testing::Each(0x55555555U));

@@ -2,20 +2,13 @@
 
 #include <functional>
 
-#include "worker/hidden_states.h"
+#include "worker/logits.h"
 
 namespace gptq {
 
 struct ModelToScore {
   Architecture model;
-  WeightForm form;
-};
-
-/// Sums over one rank's samples, in nats.
-struct Scores {
-  double loss = 0;  ///< Over every token but a sample's first.
-  double reference_loss = 0;
-  double divergence = 0;  ///< Over every position.
+  ModelForm form;
 };
 
 /// Collective: runs all samples through one layer at a time, in f32. Leaves the head in the feed.

@@ -22,7 +22,7 @@ class Decoder {
     std::iota(every_token.begin(), every_token.end(), 0);
     embedding_ = receive_embedding(worker, feed, model_, job.stored, every_token);
     const auto receive = [&](const Stage& stage) {
-      return IncomingStage(worker, feed, stage, {job.stored}).unpack(forward_.compute_type());
+      return receive_weights(worker, feed, stage, {job.stored}, forward_.compute_type());
     };
     for (Index layer = 0; layer < model_.layers; ++layer) {
       for (const Stage& stage : stages_) weights_.push_back(receive(stage));

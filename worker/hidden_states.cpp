@@ -1,11 +1,9 @@
 #include "worker/hidden_states.h"
 
+#include <cmath>
+
 namespace gptq {
 namespace {
-
-Index longest_of(const Samples& samples) {
-  return std::ssize(*std::ranges::max_element(samples, {}, &Tokens::size));
-}
 
 std::vector<Range> rows_of(const std::vector<Chunk>& chunks) {
   std::vector<Range> rows;
@@ -14,6 +12,17 @@ std::vector<Range> rows_of(const std::vector<Chunk>& chunks) {
     rows.push_back({first, first + std::ssize(chunk.tokens)});
   }
   return rows;
+}
+
+/// Multiplies the row of each sample's first token by `factor(the sample's length)`.
+template <class Factor>
+void scale_first_tokens(Backend& backend, const Chunk& chunk, DeviceView x, Factor factor) {
+  Index row = 0;
+  for (const Run run : chunk.runs) {
+    const DeviceView firsts{x.at(row), x.type, run.sequences, x.cols, run.length * x.stride};
+    backend.blend({.a = firsts, .b = firsts, .factor = factor(static_cast<float>(run.length)) - 1, .target = firsts});
+    row += run.tokens();
+  }
 }
 
 }  // namespace
@@ -31,6 +40,7 @@ std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, 
     Chunk& chunk = chunks.back();
     if (chunk.runs.empty() || chunk.runs.back().length != length) chunk.runs.push_back({0, length});
     ++chunk.runs.back().sequences;
+    chunk.samples.push_back(order[i] - samples.data());
     chunk.tokens.insert(chunk.tokens.end(), order[i]->begin(), order[i]->end());
   }
   return chunks;
@@ -42,10 +52,12 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model) {
   return widths;
 }
 
-HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute,
-                           const Samples& samples, const Placement& placement, WeightFeed& feed)
+HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
+                           const Placement& placement, std::optional<Index> chunk_tokens)
     : worker_(worker),
-      chunks_(make_chunks(samples, worker.ranks, worker.backend.traits().chunk_tokens)),
+      model_(model),
+      samples_(samples),
+      chunks_(make_chunks(samples, worker.ranks, chunk_tokens.value_or(worker.backend.traits().chunk_tokens))),
       forward_(worker.backend, model, compute, longest_of(samples)) {
   const auto widths = buffer_widths(model);
   for (const Buffer buffer : {kResidual, kFirstBranch, kSecondBranch}) {
@@ -53,24 +65,24 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType store
     buffers_[buffer].emplace(worker.backend, buffer == kResidual ? DType::f32 : compute, rows_of(chunks_),
                              widths[buffer], placement);
   }
-  embed(model, stored, samples, feed);
 }
 
 // Only the rows in use are read and sent: a whole embedding can be larger than a layer.
-void HiddenStates::embed(const Architecture& model, DType stored, const Samples& samples, WeightFeed& feed) {
-  std::vector<bool> occurs(model.vocabulary);
-  for (const Tokens& sample : samples) {
+void HiddenStates::embed(DType stored, WeightFeed& feed, const std::optional<Rotation>& rotation) {
+  std::vector<bool> occurs(model_.vocabulary);
+  for (const Tokens& sample : samples_) {
     for (const Token token : sample) occurs[token] = true;
   }
   Tokens used;
-  Tokens row_of(model.vocabulary);
-  for (Token token = 0; token < model.vocabulary; ++token) {
+  Tokens row_of(model_.vocabulary);
+  for (Token token = 0; token < model_.vocabulary; ++token) {
     row_of[token] = static_cast<Token>(used.size());
     if (occurs[token]) used.push_back(token);
   }
-  const DeviceMatrix table = receive_embedding(worker_, feed, model, stored, used);
+  const DeviceMatrix table = receive_embedding(worker_, feed, model_, stored, used);
+  if (rotation) rotation->apply(table);
 
-  ChunkPass residual = pass(kResidual, model.hidden, Access::write);
+  ChunkPass residual = pass(kResidual, model_.hidden, Access::write);
   for (const Chunk& chunk : chunks_) {
     Tokens rows;
     for (const Token token : chunk.tokens) rows.push_back(row_of[token]);
@@ -79,23 +91,66 @@ void HiddenStates::embed(const Architecture& model, DType stored, const Samples&
   residual.finish();
 }
 
-DeviceMatrix HiddenStates::hessian(const Stage& stage, const DeviceMatrix& vectors) {
+DeviceMatrix HiddenStates::hessian(const Stage& stage, const DeviceMatrix& vectors, float sink_weight) {
   DeviceMatrix sum = worker_.backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
   worker_.backend.zero(sum);
   ChunkPass source = pass(stage.source, stage.inputs, Access::read);
-  for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
+  for (const Chunk& chunk : chunks_) {
     DeviceMatrix normed;
-    worker_.backend.accumulate_gram(forward_.input(stage, {vectors}, source.next(), normed), sum);
+    const DeviceView x = forward_.input(stage, {vectors}, source.next(), normed);
+    if (stage.then == Then::attend)
+      scale_first_tokens(worker_.backend, chunk, normed,
+                         [&](float length) { return std::sqrt(1 + sink_weight * length); });
+    worker_.backend.accumulate_gram(x, sum);
+  }
+  return sum;
+}
+
+DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights, HiddenStates& original,
+                                float sink_weight) {
+  Backend& backend = worker_.backend;
+  const bool closes = stage.then == Then::add_to_residual;
+  DeviceMatrix sum = backend.allocate_operand(DType::f32, stage.inputs, closes ? stage.outputs() : stage.inputs);
+  backend.zero(sum);
+  std::array sources{pass(stage.source, stage.inputs, Access::read),
+                     original.pass(stage.source, stage.inputs, Access::read)};
+  std::optional<std::array<ChunkPass, 2>> residuals;
+  if (closes)
+    residuals.emplace(std::array{pass(kResidual, model_.hidden, Access::read),
+                                 original.pass(kResidual, model_.hidden, Access::read)});
+
+  for (const Chunk& chunk : chunks_) {
+    std::array<DeviceMatrix, 2> normed;
+    const DeviceView x = forward_.input(stage, weights, sources[0].next(), normed[0]);
+    DeviceMatrix lack = backend.allocate_operand(x.type, x.rows, x.cols);
+    backend.blend(
+        {.a = forward_.input(stage, weights, sources[1].next(), normed[1]), .b = x, .factor = -1, .target = lack});
+    if (residuals) {
+      const DeviceMatrix drift = backend.allocate_operand(DType::f32, x.rows, model_.hidden);
+      backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
+      backend.multiply({.a = lack, .b = weights.matrix, .c = drift, .update = Update::add});
+      lack = backend.allocate_operand(x.type, drift.rows, drift.cols);
+      backend.copy(drift, lack);
+    }
+    // A sink's residual can be a hundred times the others', and its drift would drown theirs.
+    if (closes) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
+    if (stage.then == Then::attend)
+      scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + sink_weight * length; });
+    backend.multiply({.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add});
   }
   return sum;
 }
 
 void HiddenStates::run(const Stage& stage, const StageWeights& weights) {
+  run(stage, [&](const Chunk& /*chunk*/) { return &weights; });
+}
+
+void HiddenStates::run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for) {
   ChunkPass source = pass(stage.source, stage.inputs, Access::read);
   ChunkPass target = pass(stage.target, stage.result_width, stage.target == kResidual ? Access::update : Access::write);
   for (const Chunk& chunk : chunks_) {
     const DeviceView x = source.next();
-    forward_.run(stage, weights, chunk.runs, x, target.next());
+    forward_.run(stage, *weights_for(chunk), chunk.runs, x, target.next());
   }
   target.finish();
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "worker/chunk_store.h"
 #include "worker/weight_feed.h"
 
@@ -7,6 +9,7 @@ namespace gptq {
 
 /// Whole samples that go through a stage together.
 struct Chunk {
+  std::vector<Index> samples;  ///< Their numbers.
   std::vector<Run> runs;
   Tokens tokens;
 };
@@ -20,26 +23,35 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model);
 /// A rank's samples on their way through a model: the residual stream, and the inputs that later stages wait for.
 class HiddenStates {
  public:
-  /// Collective: starts the residual stream from the feed's embedding, whose type is `stored`.
-  HiddenStates(Worker worker, const Architecture& model, DType stored, DType compute, const Samples& samples,
-               const Placement& placement, WeightFeed& feed);
+  /// `samples` must outlive it. Unless given, `chunk_tokens` is the device's.
+  HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
+               const Placement& placement, std::optional<Index> chunk_tokens = {});
 
+  /// Collective: starts the residual stream from the feed's embedding, whose type is `stored`.
+  void embed(DType stored, WeightFeed& feed, const std::optional<Rotation>& rotation);
+
+  [[nodiscard]] const Samples& samples() const { return samples_; }
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] const Forward& forward() const { return forward_; }
   ChunkPass pass(Buffer buffer, Index width, Access access) { return {buffers_[buffer].value(), width, access}; }
 
-  /// XᵀX over this rank's inputs to the stage, on and above the diagonal.
-  DeviceMatrix hessian(const Stage& stage, const DeviceMatrix& vectors);
+  /// XᵀX over this rank's inputs to the stage, on and above the diagonal. `sink_weight` is as in Recipe.
+  DeviceMatrix hessian(const Stage& stage, const DeviceMatrix& vectors, float sink_weight);
+
+  /// Xᵀ(X₀ − X) over this rank's tokens, where X₀ is what the stage gets in the `original` model. For a stage that adds
+  /// to the residual it is XᵀD, where D is what the residual would then lack if the stage ran with `weights`.
+  DeviceMatrix pull(const Stage& stage, const StageWeights& weights, HiddenStates& original, float sink_weight);
 
   void run(const Stage& stage, const StageWeights& weights);
+  void run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for);
 
   /// After the last layer, only the residual stream is needed.
   void drop_branches();
 
  private:
-  void embed(const Architecture& model, DType stored, const Samples& samples, WeightFeed& feed);
-
   Worker worker_;
+  const Architecture& model_;
+  const Samples& samples_;
   std::vector<Chunk> chunks_;
   Forward forward_;
   std::array<std::optional<ChunkStore>, kBuffers> buffers_;

@@ -3,16 +3,17 @@
 #include <array>
 #include <chrono>
 #include <functional>
+#include <numeric>
 #include <string_view>
 
 #include "kernels/backend.h"
 
 namespace gptq {
 
-enum Phase : std::uint8_t { kLoad, kHessian, kReduce, kFactor, kSolve, kForward, kSpill, kPhases };
+enum Phase : std::uint8_t { kLoad, kHessian, kReduce, kFactor, kSolve, kForward, kFollow, kCheck, kSpill, kPhases };
 
-inline constexpr std::array<std::string_view, kPhases> kPhaseNames{"load",  "hessian", "reduce", "factor",
-                                                                   "solve", "forward", "spill"};
+inline constexpr std::array<std::string_view, kPhases> kPhaseNames{"load",    "hessian", "reduce", "factor", "solve",
+                                                                   "forward", "follow",  "check",  "spill"};
 
 inline double seconds_now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -21,6 +22,8 @@ inline double seconds_now() {
 /// Splits a rising quantity among the phases of a job: seconds in a real run, arithmetic in a rehearsal.
 class PhaseMeter {
  public:
+  using Totals = std::array<double, kPhases>;
+
   explicit PhaseMeter(std::function<double()> reading) : reading_(std::move(reading)), last_(reading_()) {}
 
   static PhaseMeter of_time(Backend& backend) {
@@ -37,12 +40,13 @@ class PhaseMeter {
     last_ = now;
   }
 
-  [[nodiscard]] const std::array<double, kPhases>& totals() const { return totals_; }
+  [[nodiscard]] const Totals& totals() const { return totals_; }
+  [[nodiscard]] double total() const { return std::reduce(totals_.begin(), totals_.end()); }
 
  private:
   std::function<double()> reading_;
   double last_;
-  std::array<double, kPhases> totals_{};
+  Totals totals_{};
 };
 
 }  // namespace gptq

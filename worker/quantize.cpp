@@ -1,143 +1,229 @@
 #include "worker/quantize.h"
 
-#include <fmt/format.h>
+#include <cmath>
+#include <numeric>
 
-#include "kernels/solver.h"
+#include "worker/logits.h"
+#include "worker/module_errors.h"
+#include "worker/stage_solver.h"
 
 namespace gptq {
 namespace {
 
-/// Sums a Hessian over the ranks, sending only the strips that reach above its diagonal.
-void sum_upper_triangle(Worker worker, DeviceView hessian) {
-  if (worker.ranks.size() == 1) return;
-  const DeviceMatrix buffer = worker.backend.allocate(DType::f32, panel_width(hessian.rows), hessian.cols);
-  for (const Range rows : pieces_of({0, hessian.rows}, buffer.rows)) {
-    const DeviceView strip = hessian.block(rows, {rows.begin, hessian.cols});
-    const DeviceView packed = buffer.reshaped(strip.rows, strip.cols);
-    worker.backend.copy(strip, packed);
-    worker.ranks.sum(packed);
-    worker.backend.copy(packed, strip);
-  }
-}
-
-Range outputs_of_rank(Index outputs, int rank, const RowSharing& ranks) {
-  return share_of(outputs, rank, ranks.size(), kOutputPadding);
-}
-
-/// Every rank has filled its own share of the columns, and gets all the others.
-void gather_outputs(Worker worker, DeviceView matrix) {
-  const int size = worker.ranks.size();
-  if (size == 1) return;
-  const Index widest = round_up(ceil_div(matrix.cols, size), kOutputPadding);
-  const DeviceMatrix shares = worker.backend.allocate(matrix.type, size * matrix.rows, widest);
-  const auto columns = [&](int rank) { return matrix.col_block(outputs_of_rank(matrix.cols, rank, worker.ranks)); };
-  const auto share = [&](int rank) { return shares.block(share_of(shares.rows, rank, size), {0, columns(rank).cols}); };
-  worker.backend.copy(columns(worker.ranks.rank()), share(worker.ranks.rank()));
-  worker.ranks.all_gather(shares);
-  for (int rank = 0; rank < size; ++rank) worker.backend.copy(share(rank), columns(rank));
-}
+using Downloads = std::array<std::unique_ptr<Transfer>, 2>;
 
 class LayerLoop {
  public:
-  LayerLoop(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed, LayerSink& sink,
-            PhaseMeter& meter)
+  LayerLoop(Worker worker, const QuantizeJob& job, const Placement& placement, const QuantizeLinks& links)
       : worker_(worker),
         job_(job),
-        feed_(feed),
-        sink_(sink),
-        meter_(meter),
+        links_(links),
+        meter_(links.meter),
         stages_(job.model.stages()),
-        compute_(worker.backend.traits().compute_type(job.stored)),
-        states_(worker, job.model, job.stored, compute_, job.samples, placement, feed) {}
-
-  void run() {
-    for (Index layer = 0; layer < job_.model.layers; ++layer) {
-      for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
-        layer < job_.finished_layers ? replay(stages_[stage]) : quantize(layer, stage);
-      }
-      sink_.finish_layer(layer);
-      meter_.charge(kSpill);
+        compute_(worker.backend.traits().compute_type(job.form.type)),
+        solver_(worker, job.model, job.recipe, meter_) {
+    if (job.form.rotated) rotation_.emplace(worker.backend, job.model);
+    for (std::size_t stream = 0; stream < kStreams; ++stream) {
+      if (const Samples* samples = job.samples_of(stream))
+        streams_[stream].emplace(worker, job.model, compute_, *samples, placement);
     }
   }
 
+  void run() {
+    start_streams();
+    for (Index layer = job_.replayed.begin; layer < job_.model.layers; ++layer) {
+      const PhaseMeter::Totals before = meter_.totals();
+      OrderedJson modules;
+      for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
+        layer < job_.replayed.end ? replay(layer, stage) : quantize(layer, stage, modules);
+      }
+      links_.sink.finish_layer(layer, modules.is_null() ? modules : report_since(before, {{"modules", modules}}));
+      if (layer + 1 < job_.model.layers) links_.waypoints.reach(layer + 1, streams_);
+      meter_.charge(kSpill);
+    }
+    finish_ends();
+  }
+
  private:
-  void quantize(Index layer, std::size_t index) {
-    const Stage& stage = stages_[index];
-    const DevicePacked packed = worker_.backend.allocate_packed(job_.grid, stage.inputs, stage.outputs());
-    IncomingStage incoming(worker_, feed_, stage, {job_.stored});
+  void quantize(Index layer, std::size_t index, OrderedJson& modules) {
+    const double start = meter_.total();
+    const WeightForm form = job_.form.at(layer, index);
+    IncomingStage incoming = receive(stages_[index]);
+    if (job_.recipe.calibrates) solver_.calibrate(stream(kCalibration), layer, stages_[index], incoming.vectors());
+    DeviceStage source = incoming.take();
     meter_.charge(kLoad);
 
-    if (!factor_) calibrate(layer, stage, incoming.vectors());
-    solve_shares(stage, incoming.take_matrix(), packed.view());
-    const auto downloads = spill(index, packed.view());
-    if (index + 1 == stages_.size() || !stages_[index + 1].same_input_as_previous) factor_.reset();
-    if (is_needed_later(layer, index)) propagate(stage, incoming.vectors(), packed.view());
+    if (const DeviceMatrix pull = run_original(source, job_.recipe.follows); !pull.empty())
+      solver_.follow(source, pull, !form.grid);
+    const DeviceStage result = solver_.solve(source, form);
+    const float damping = solver_.finish(index + 1 < stages_.size() ? &stages_[index + 1] : nullptr);
+    const Downloads downloads = spill(result);
+    const auto errors = measure_errors(worker_, std::exchange(source, {}), result,
+                                       job_.recipe.calibrates ? &stream(kHeldOut) : nullptr);
+    meter_.charge(kCheck);
+    run_quantized(layer, index, result);
+    describe(result, errors, damping, meter_.total() - start, modules);
   }
 
-  void calibrate(Index layer, const Stage& stage, const DeviceMatrix& vectors) {
-    DeviceMatrix hessian = states_.hessian(stage, vectors);
-    meter_.charge(kHessian);
-    sum_upper_triangle(worker_, hessian);
-    meter_.charge(kReduce);
-    factor_.emplace(worker_.backend, worker_.ranks, std::move(hessian), kDefaultDamping,
-                    job_.model.prefix(layer) + stage.linears[0].name);
-    meter_.charge(kFactor);
-  }
-
-  void solve_shares(const Stage& stage, const DeviceMatrix& stored, const DevicePackedView& packed) {
+  void replay(Index layer, std::size_t index) {
+    run_original(receive(stages_[index]).take(), false);
+    const DeviceStage result =
+        IncomingStage(worker_, links_.finished, stages_[index], job_.form.at(layer, index)).take();
     meter_.charge(kLoad);
-    const DeviceView weights = DeviceStage{.matrix = stored}.dense(stage, job_.stored);
-    const Range own = outputs_of_rank(weights.rows, worker_.ranks.rank(), worker_.ranks);
-    solve(worker_.backend, factor_.value(), job_.grid, weights.row_block(own), packed.outputs(own));
-    gather_outputs(worker_, packed.words);
-    gather_outputs(worker_, packed.scales);
-    meter_.charge(kSolve);
+    run_quantized(layer, index, result);
   }
 
-  std::array<std::unique_ptr<Transfer>, 2> spill(std::size_t index, const DevicePackedView& packed) {
+  void start_streams() {
+    for (auto& states : streams_) {
+      if (states && job_.replayed.begin == 0) states->embed(job_.form.type, links_.source, rotation_);
+    }
+    if (job_.replayed.begin > 0) links_.waypoints.restore(job_.replayed.begin, streams_);
+    meter_.charge(kLoad);
+  }
+
+  IncomingStage receive(const Stage& stage) {
+    IncomingStage incoming(worker_, links_.source, stage, {job_.form.type}, rotation_);
+    meter_.charge(kLoad);
+    return incoming;
+  }
+
+  /// With `pulls`, returns how far the quantized model has drifted from it, as in HiddenStates::pull.
+  DeviceMatrix run_original(const DeviceStage& source, bool pulls) {
+    if (!job_.recipe.calibrates) return {};
+    const StageWeights weights = unpack(worker_.backend, source, compute_);
+    stream(kHeldOutInOriginal).run(source.stage, weights);
+    meter_.charge(kCheck);
+    if (!job_.recipe.follows) return {};
+    DeviceMatrix pull =
+        pulls
+            ? stream(kCalibration).pull(source.stage, weights, stream(kCalibrationInOriginal), job_.recipe.sink_weight)
+            : DeviceMatrix{};
+    stream(kCalibrationInOriginal).run(source.stage, weights);
+    meter_.charge(kFollow);
+    return pull;
+  }
+
+  void run_quantized(Index layer, std::size_t index, const DeviceStage& result) {
+    if (!job_.recipe.calibrates) return;
+    const StageWeights weights = unpack(worker_.backend, result, compute_);
+    if (is_needed_later(layer, index)) stream(kCalibration).run(result.stage, weights);
+    meter_.charge(kForward);
+    stream(kHeldOut).run(result.stage, weights);
+    meter_.charge(kCheck);
+  }
+
+  Downloads spill(const DeviceStage& result) {
     if (!worker_.ranks.is_root()) return {};
-    const HostPackedView room = sink_.room_for(index, factor_.value().damping());
-    std::array downloads{worker_.backend.download(packed.words, room.words),
-                         worker_.backend.download(packed.scales, room.scales)};
+    const HostStage room = links_.sink.room_for(result.stage, result.form);
+    if (room.block.empty()) return {};
+    Downloads downloads{worker_.backend.download(result.vectors, room.vectors),
+                        worker_.backend.download(result.matrix(), room.matrix())};
     meter_.charge(kSpill);
     return downloads;
   }
 
-  void propagate(const Stage& stage, const DeviceMatrix& vectors, const DevicePackedView& packed) {
-    const StageWeights weights{vectors, worker_.backend.allocate_operand(compute_, stage.inputs, stage.outputs())};
-    worker_.backend.dequantize(packed, job_.grid, weights.matrix);
-    states_.run(stage, weights);
-    meter_.charge(kForward);
+  void finish_ends() {
+    const PhaseMeter::Totals before = meter_.totals();
+    OrderedJson report = OrderedJson::object();
+    if (job_.recipe.calibrates) report["quality"] = finish_head();
+    if (rotation_) spill(whole_embedding());
+    links_.sink.finish_layer(job_.model.layers, report_since(before, report));
   }
 
-  void replay(const Stage& stage) {
-    const StageWeights weights = IncomingStage(worker_, feed_, stage, {.grid = job_.grid}).unpack(compute_);
-    meter_.charge(kLoad);
-    states_.run(stage, weights);
-    meter_.charge(kForward);
+  /// A rotated model's head is its own, and stays in floats, so it can make up for some of the last states' error.
+  OrderedJson finish_head() {
+    for (auto& states : streams_) {
+      if (states) states->drop_branches();
+    }
+    if (!refits_head()) streams_[kCalibration].reset();
+    DeviceStage head = receive(job_.model.head()).take();
+    const StageWeights original = unpack(worker_.backend, head, compute_);
+    StageWeights refitted = original;
+    if (refits_head()) {
+      solver_.calibrate(stream(kCalibration), job_.model.layers, head.stage, head.vectors);
+      solver_.follow(
+          head,
+          stream(kCalibration).pull(head.stage, original, stream(kCalibrationInOriginal), job_.recipe.sink_weight),
+          true);
+      solver_.finish(nullptr);
+      refitted = unpack(worker_.backend, head, compute_);
+    }
+    if (rotation_) spill(head);
+    head = {};
+
+    Logits logits(worker_.backend, job_.model, stream(kHeldOut), refitted);
+    Logits wanted(worker_.backend, job_.model, stream(kHeldOutInOriginal), original);
+    OrderedJson quality =
+        summarize(sum_over_ranks(worker_, score_chunks(worker_.backend, logits, &wanted)), job_.held_out, true);
+    meter_.charge(kCheck);
+    return quality;
   }
+
+  DeviceStage whole_embedding() {
+    Tokens every_token(job_.model.vocabulary);
+    std::iota(every_token.begin(), every_token.end(), 0);
+    const Stage stage = job_.model.embedding();
+    std::vector<float> vectors(vector_count(stage));
+    std::ranges::fill(part_of(view_of(vectors), stage, kSteps).span<float>(), 1.0F);
+    DeviceStage tensors{stage,
+                        {job_.form.type},
+                        worker_.backend.copy_of(view_of(vectors)),
+                        receive_embedding(worker_, links_.source, job_.model, job_.form.type, every_token).as_bytes()};
+    rotation_.value().apply(tensors.dense());
+    meter_.charge(kLoad);
+    return tensors;
+  }
+
+  /// A stage's time is shared among its linears by their size.
+  static void describe(const DeviceStage& result, const std::vector<ModuleError>& errors, float damping, double seconds,
+                       OrderedJson& modules) {
+    const Stage& stage = result.stage;
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      modules.push_back({{"name", stage.linears[i].name},
+                         {"bits", result.form.grid ? OrderedJson(result.form.grid->bits) : OrderedJson()},
+                         {"error", errors[i].rounded},
+                         {"plain_rounding_error", errors[i].plain},
+                         {"damping", std::round(damping * 1e9) / 1e9},
+                         {"seconds", seconds * static_cast<double>(stage.linears[i].outputs) /
+                                         static_cast<double>(stage.outputs())}});
+    }
+  }
+
+  [[nodiscard]] OrderedJson report_since(const PhaseMeter::Totals& before, OrderedJson report) const {
+    double seconds = 0;
+    for (std::size_t phase = 0; phase < kPhases; ++phase) {
+      report["phases"][kPhaseNames[phase]] = meter_.totals()[phase] - before[phase];
+      seconds += meter_.totals()[phase] - before[phase];
+    }
+    report["seconds"] = seconds;
+    return report;
+  }
+
+  [[nodiscard]] bool refits_head() const { return job_.recipe.follows && rotation_; }
 
   [[nodiscard]] bool is_needed_later(Index layer, std::size_t index) const {
     const auto reads_it = [&](const Stage& later) { return later.source == stages_[index].target; };
-    return layer + 1 < job_.model.layers || std::ranges::any_of(std::span(stages_).subspan(index + 1), reads_it);
+    return layer + 1 < job_.model.layers || job_.recipe.follows ||
+           std::ranges::any_of(std::span(stages_).subspan(index + 1), reads_it);
   }
+
+  HiddenStates& stream(Stream which) { return streams_[which].value(); }
 
   Worker worker_;
   const QuantizeJob& job_;
-  WeightFeed& feed_;
-  LayerSink& sink_;
+  const QuantizeLinks& links_;
   PhaseMeter& meter_;
   std::vector<Stage> stages_;
   DType compute_;
-  HiddenStates states_;
-  std::optional<Factor> factor_;  // kept while the next stage has the same input
+  std::optional<Rotation> rotation_;
+  Streams streams_;
+  StageSolver solver_;
 };
 
 }  // namespace
 
-void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, WeightFeed& feed,
-                     LayerSink& sink, PhaseMeter& meter) {
-  LayerLoop(worker, job, placement, feed, sink, meter).run();
+void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, const QuantizeLinks& links) {
+  LayerLoop(worker, job, placement, links).run();
 }
 
 }  // namespace gptq

@@ -49,20 +49,23 @@ void warn_of_idle_cores(const Rank& rank) {
 
 void try_collective(Worker worker) {
   worker.backend.reserve(Arena::kAlignment);
-  std::vector<float> count{1};
-  {
-    const DeviceMatrix ones = worker.backend.copy_of(view_of(count));
-    worker.ranks.sum(ones);
-    worker.backend.download(ones, view_of(count));
-  }
+  const std::vector<double> count = worker.sum({1});
   worker.backend.reserve(0);
-  if (count[0] != static_cast<float>(worker.ranks.size())) {
+  if (count[0] != worker.ranks.size()) {
     throw Error("{} is broken: a one from each of {} ranks summed to {}", worker.ranks.name(), worker.ranks.size(),
                 count[0]);
   }
 }
 
 }  // namespace
+
+std::vector<double> Worker::sum(const std::vector<double>& own) const {
+  const std::vector<float> terms(own.begin(), own.end());
+  const DeviceMatrix on_device = backend.copy_of(view_of(terms));
+  ranks.sum(on_device);
+  const std::vector<float> sums = backend.values_of(on_device);
+  return {sums.begin(), sums.end()};
+}
 
 int share_of_cores(const std::vector<int>& own, const std::vector<std::vector<int>>& all, std::optional<double> quota) {
   double share = 0;

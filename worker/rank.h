@@ -8,6 +8,9 @@ namespace gptq {
 struct Worker {
   Backend& backend;
   Communicator& ranks;
+
+  /// Collective: a few numbers, each summed over the ranks in f32.
+  [[nodiscard]] std::vector<double> sum(const std::vector<double>& own) const;
 };
 
 /// This process's device, and its connection to those of the other ranks.

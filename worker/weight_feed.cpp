@@ -17,38 +17,33 @@ DeviceMatrix receive_embedding(Worker worker, WeightFeed& feed, const Architectu
   return table;
 }
 
-IncomingStage::IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form)
-    : worker_(worker),
-      feed_(feed),
-      stage_(stage),
-      form_(form),
-      vectors_(worker.backend.allocate(DType::f32, 1, DeviceStage::vector_count(stage))),
-      matrix_(worker.backend.allocate(DType::u8, 1, DeviceStage::matrix_bytes(stage, form))) {
-  if (worker.ranks.is_root()) {
-    const HostStage source = feed.next();
-    worker.backend.upload(source.vectors, vectors_);
-    upload_ = worker.backend.upload(source.matrix, matrix_);
+IncomingStage::IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form,
+                             const std::optional<Rotation>& rotation)
+    : worker_(worker), feed_(&feed), tensors_(DeviceStage::allocate(worker.backend, stage, form)) {
+  if (const HostStage* source = feed.next()) {
+    worker.backend.upload(source->vectors, tensors_.vectors);
+    upload_ = worker.backend.upload(source->matrix(), tensors_.matrix());
   }
-  worker.ranks.broadcast(vectors_);
+  worker.ranks.broadcast(tensors_.vectors);
+  if (!rotation) return;
+  await_matrix();
+  rotation->apply(tensors_);
 }
 
-DeviceMatrix IncomingStage::take_matrix() {
+void IncomingStage::await_matrix() {
+  if (feed_ == nullptr) return;
   upload_.reset();
-  feed_.release();
-  worker_.ranks.broadcast(matrix_);
-  return std::exchange(matrix_, {});
+  std::exchange(feed_, nullptr)->release();
+  worker_.ranks.broadcast(tensors_.matrix());
 }
 
-StageWeights IncomingStage::unpack(DType compute) {
-  const DeviceMatrix stored = take_matrix();
-  const DeviceStage tensors{.matrix = stored};
-  StageWeights weights{vectors_, worker_.backend.allocate_operand(compute, stage_.inputs, stage_.outputs())};
-  if (form_.grid) {
-    worker_.backend.dequantize(tensors.packed(stage_, *form_.grid), *form_.grid, weights.matrix);
-  } else {
-    worker_.backend.transpose(tensors.dense(stage_, form_.type), {}, weights.matrix);
-  }
-  return weights;
+DeviceStage IncomingStage::take() {
+  await_matrix();
+  return std::exchange(tensors_, {});
+}
+
+StageWeights receive_weights(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form, DType compute) {
+  return unpack(worker.backend, IncomingStage(worker, feed, stage, form).take(), compute);
 }
 
 }  // namespace gptq

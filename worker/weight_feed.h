@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/forward.h"
+#include "model/rotation.h"
 #include "model/tokens.h"
 #include "worker/rank.h"
 
@@ -15,7 +16,7 @@ class WeightFeed {
   /// One row for each of the sorted `tokens`.
   virtual void read_embedding(std::span<const Token> /*tokens*/, HostView /*target*/) {}
   /// Waits for the next stage. It stays in memory until `release`.
-  virtual HostStage next() { return {}; }
+  virtual const HostStage* next() { return nullptr; }
   virtual void release() {}
 };
 
@@ -27,22 +28,25 @@ DeviceMatrix receive_embedding(Worker worker, WeightFeed& feed, const Architectu
 /// once, and the matrix travels beside whatever is queued until it is asked for.
 class IncomingStage {
  public:
-  IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form);
+  /// With a rotation, the matrix arrives at once too, and all is rotated.
+  IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form,
+                const std::optional<Rotation>& rotation = {});
 
-  [[nodiscard]] const DeviceMatrix& vectors() const { return vectors_; }
+  [[nodiscard]] const DeviceMatrix& vectors() const { return tensors_.vectors; }
 
-  /// The matrix as it was stored, as in StageTensors. This or `unpack` is called once.
-  DeviceMatrix take_matrix();
-  StageWeights unpack(DType compute);
+  /// Once.
+  DeviceStage take();
 
  private:
+  void await_matrix();
+
   Worker worker_;
-  WeightFeed& feed_;
-  const Stage& stage_;
-  WeightForm form_;
-  DeviceMatrix vectors_;
-  DeviceMatrix matrix_;
+  WeightFeed* feed_;  // null once the matrix is here
+  DeviceStage tensors_;
   std::unique_ptr<Transfer> upload_;
 };
+
+/// Collective: the feed's next stage, ready to run.
+StageWeights receive_weights(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form, DType compute);
 
 }  // namespace gptq

@@ -4,13 +4,13 @@
 #include <spdlog/spdlog.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
 
 #include "kernels/error.h"
 #include "kernels/integers.h"
+#include "worker/watch.h"
 
 // MPI's default error handler ends the job, so its calls are not checked.
 
@@ -27,77 +27,42 @@ bool has_launcher() {
                              [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-[[noreturn]] void abort_with(int code, const std::string& message) {
-  static std::mutex only_once;
-  only_once.lock();
-  spdlog::error("{}", message);
-  MPI_Abort(MPI_COMM_WORLD, code);
-  std::_Exit(code);
+void refuse_separate_programs() {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (tasks != nullptr && std::string_view(tasks) != "1")
+    throw InputError("srun started {} separate programs instead of one job. Use 'srun --mpi=pmix'.", tasks);
 }
 
 }  // namespace
 
-/// Carries a rank's last words to the root, where a thread listens while the main one computes or waits.
-class World::FailureChannel {
- public:
-  explicit FailureChannel(bool listens) {
-    MPI_Comm_dup(MPI_COMM_WORLD, &channel_);
-    if (listens) listener_ = std::jthread([this](const std::stop_token& stop) { listen(stop); });
-  }
-
-  [[noreturn]] void report(int code, const std::string& message) const {
-    MPI_Send(message.data(), static_cast<int>(message.size()), MPI_CHAR, 0, code, channel_);
-    std::this_thread::sleep_for(10s);  // the root ends the job long before, unless it is gone
-    abort_with(code, message);
-  }
-
- private:
-  void listen(const std::stop_token& stop) const {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any pause;
-    while (!pause.wait_for(lock, stop, 100ms, [&] { return stop.stop_requested(); })) {
-      int arrived = 0;
-      MPI_Status status;
-      MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, channel_, &arrived, &status);
-      if (arrived == 0) continue;
-      int length = 0;
-      MPI_Get_count(&status, MPI_CHAR, &length);
-      std::string message(length, ' ');
-      MPI_Recv(message.data(), length, MPI_CHAR, status.MPI_SOURCE, status.MPI_TAG, channel_, MPI_STATUS_IGNORE);
-      std::this_thread::sleep_for(2s);  // if the root has met the same fault, it first finishes the file it is writing
-      abort_with(status.MPI_TAG, fmt::format("rank {}: {}", status.MPI_SOURCE, message));
-    }
-  }
-
-  MPI_Comm channel_{};
-  std::jthread listener_;
-};
+void log_last_words(int code, const std::string& message) {
+  static std::mutex only_once;
+  only_once.lock();
+  spdlog::log(code == kExitStopped ? spdlog::level::info : spdlog::level::err, "{}", message);
+}
 
 World::World() {
   if (!has_launcher()) {
-    const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-    if (tasks != nullptr && std::string_view(tasks) != "1") {
-      throw InputError("srun started {} separate programs instead of one job. Use 'srun --mpi=pmix'.", tasks);
-    }
+    refuse_separate_programs();
     return;
   }
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
-  if (provided != MPI_THREAD_MULTIPLE) abort_with(1, "this MPI library lacks MPI_THREAD_MULTIPLE");
+  if (provided != MPI_THREAD_MULTIPLE) throw Error("this MPI library lacks MPI_THREAD_MULTIPLE");
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   MPI_Comm neighbours{};
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &neighbours);
   MPI_Allreduce(&rank_, &host_, 1, MPI_INT, MPI_MIN, neighbours);
   MPI_Comm_free(&neighbours);
-  failures_ = std::make_unique<FailureChannel>(is_root() && size_ > 1);
+  if (size_ == 1 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) refuse_separate_programs();
+  if (size_ > 1) watch_ = std::make_unique<Watch>(*this);
 }
 
 World::~World() {
-  if (!failures_) return;
-  barrier();  // the root must listen until no rank can fail any more
-  failures_.reset();
+  if (!has_launcher()) return;
+  barrier();  // the watch must last until no rank can fail any more
+  watch_.reset();
   MPI_Finalize();
 }
 
@@ -142,11 +107,28 @@ void World::sum(std::span<float> values) const {
   }
 }
 
+void World::send(std::span<const std::byte> bytes, int receiver) const {
+  for (const Range piece : pieces_of({0, std::ssize(bytes)}, kLargestMessage))
+    MPI_Send(&bytes[piece.begin], static_cast<int>(piece.size()), MPI_BYTE, receiver, 0, MPI_COMM_WORLD);
+}
+
+void World::receive(std::span<std::byte> bytes, int sender) const {
+  for (const Range piece : pieces_of({0, std::ssize(bytes)}, kLargestMessage)) {
+    MPI_Recv(&bytes[piece.begin], static_cast<int>(piece.size()), MPI_BYTE, sender, 0, MPI_COMM_WORLD,
+             MPI_STATUS_IGNORE);
+  }
+}
+
 void World::fail(int code, const std::string& message) const {
-  if (size_ > 1 && !is_root()) failures_->report(code, message);
-  if (size_ > 1) abort_with(code, message);
-  spdlog::error("{}", message);
-  if (failures_) MPI_Finalize();
+  if (is_root()) end_now(code, message);
+  // If the root has met the same fault, it first finishes the file that it is writing, and reports the fault itself.
+  std::this_thread::sleep_for(2s);
+  end_now(code, fmt::format("rank {}: {}", rank_, message));
+}
+
+void World::end_now(int code, const std::string& message) const {
+  if (watch_) watch_->end_job(code, message);
+  log_last_words(code, message);
   std::_Exit(code);
 }
 

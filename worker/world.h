@@ -7,6 +7,15 @@
 
 namespace gptq {
 
+class Watch;
+
+inline constexpr int kExitFailure = 1;
+inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitStopped = 75;  ///< On request, and the same command resumes.
+
+/// Logs why the process ends. A second thread that comes with another reason waits for that end.
+void log_last_words(int code, const std::string& message);
+
 /// The processes of one job, and their collectives on host memory. Under a launcher this is MPI. Without one it is
 /// this process alone, and MPI is never started. One thread calls the collectives, in the same order on all ranks.
 class World {
@@ -32,17 +41,19 @@ class World {
   // Bulk data, of any size.
   void broadcast(std::span<std::byte> bytes, int root) const;
   void sum(std::span<float> values) const;
+  void send(std::span<const std::byte> bytes, int receiver) const;
+  void receive(std::span<std::byte> bytes, int sender) const;
 
   /// Ends the whole job with this exit code. However many ranks fail, one message is logged.
   [[noreturn]] void fail(int code, const std::string& message) const;
+  /// The same without delay, from any thread, and with the message as it is.
+  [[noreturn]] void end_now(int code, const std::string& message) const;
 
  private:
-  class FailureChannel;
-
   int rank_ = 0;
   int size_ = 1;
   int host_ = 0;
-  std::unique_ptr<FailureChannel> failures_;  // only under a launcher
+  std::unique_ptr<Watch> watch_;  // only where there are several ranks
 };
 
 }  // namespace gptq

@@ -123,6 +123,37 @@ void check_gram(Backend& backend) {
   }
 }
 
+void check_blend(Backend& backend) {
+  Fixture fixture(backend);
+  for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
+    const Dense a = fixture.normal(5, 301, type);
+    const Dense b = fixture.normal(5, 301);
+    const Dense scales = fixture.normal(1, 301);
+    const DeviceView sum = fixture.put(a, type, 3);
+    backend.blend({.a = sum, .b = fixture.put(b), .factor = -0.5F, .target = sum});
+    fixture.expect(sum, {5, 301, [&](Index i, Index j) { return a(i, j) - b(i, j) / 2; }}, 1e-6, "sum");
+    const DeviceView scaled = fixture.blank(5, 301);
+    backend.blend({.a = fixture.put(a, type), .column_scales = fixture.put(scales), .target = scaled});
+    fixture.expect(scaled, {5, 301, [&](Index i, Index j) { return a(i, j) * scales(0, j); }}, 1e-6, "scaled column");
+  }
+}
+
+void check_column_squares(Backend& backend) {
+  Fixture fixture(backend);
+  for (const Index rows : {0, 1, 43}) {
+    const Dense x = fixture.integers(rows, 301, -9, 9);
+    const Dense before = fixture.integers(1, 301, 0, 9);
+    const DeviceView sums = fixture.put(before);
+    backend.add_column_squares(fixture.put(x, rows == 1 ? DType::f32 : DType::bf16, 3), sums);
+    fixture.expect(sums,
+                   {1, 301,
+                    [&](Index row, Index j) {
+                      return before(row, j) + sum_over(rows, [&](Index i) { return x(i, j) * x(i, j); });
+                    }},
+                   0, "sum of squares");
+  }
+}
+
 /// As many tokens as a real calibration has, in the chunks that it uses: the sums must keep fp32's accuracy.
 void check_long_gram(Backend& backend) {
   constexpr Index kChunks = 64;
@@ -147,6 +178,8 @@ std::vector<Check> matrix_checks() {
   return {{"copy", check_copy},
           {"zero", check_zero},
           {"transpose", check_transpose},
+          {"blend", check_blend},
+          {"add_column_squares", check_column_squares},
           {"multiply", check_multiply},
           {"multiply_exactly", check_exact_multiply},
           {"accumulate_gram", check_gram},

@@ -8,8 +8,8 @@
 namespace gptq::conformance {
 namespace {
 
-double level_of(double steps, int bits) {
-  return std::clamp(std::nearbyint(steps), -std::ldexp(1, bits - 1), std::ldexp(1, bits - 1) - 1);
+double level_of(double steps, double zero, Grid grid) {
+  return std::clamp(std::nearbyint(steps), -zero, grid.top() - zero);
 }
 
 double as_half(double positive) {
@@ -29,16 +29,20 @@ void check_gather_block(Backend& backend) {
   const Dense upper = fixture.normal(40, 40);
   const Dense order = fixture.permutation(40);
   const Dense diagonal = fixture.normal(1, 40);
-  const DeviceView block = fixture.blank(30, 20, DType::f32, 5);
-  backend.gather_block({fixture.put(upper), fixture.put(order, DType::i32), fixture.put(diagonal)}, 10, 7, block);
-  fixture.expect(block,
-                 {30, 20,
-                  [&](Index i, Index j) {
-                    const auto a = static_cast<Index>(order(0, 10 + i));
-                    const auto b = static_cast<Index>(order(0, 7 + j));
-                    return a == b ? diagonal(0, 10 + i) : upper(std::min(a, b), std::max(a, b));
-                  }},
-                 0, "reordered block");
+  for (const bool only_below : {false, true}) {
+    const DeviceView block = fixture.blank(30, 20, DType::f32, 5);
+    backend.gather_block({fixture.put(upper), fixture.put(order, DType::i32), fixture.put(diagonal), only_below}, 10, 7,
+                         block);
+    fixture.expect(block,
+                   {30, 20,
+                    [&](Index i, Index j) {
+                      if (only_below && 7 + j >= 10 + i) return 0.0;
+                      const auto a = static_cast<Index>(order(0, 10 + i));
+                      const auto b = static_cast<Index>(order(0, 7 + j));
+                      return a == b ? diagonal(0, 10 + i) : upper(std::min(a, b), std::max(a, b));
+                    }},
+                   0, "reordered block");
+  }
 }
 
 void check_factor_panel(Backend& backend) {
@@ -54,8 +58,7 @@ void check_factor_panel(Backend& backend) {
   const DeviceView tile = fixture.put(square, DType::f32, 58);
   const DeviceView below = fixture.put(times_transposed_factor(solved));
   backend.factor_panel(tile, below);
-  fixture.expect(tile, {kSide, kSide, [&](Index i, Index j) { return j > i ? NAN : factor(i, j); }}, 1e-5,
-                 "Cholesky factor");
+  fixture.expect(tile, factor, 1e-5, "Cholesky factor");
   fixture.expect(below, solved, 1e-5, "solved panel");
 
   square(41, 41) = -1;
@@ -66,64 +69,117 @@ void check_factor_panel(Backend& backend) {
     throw Error("an indefinite tile was not marked");
 }
 
-/// Near ties may fall either way in fp32, so a scale is judged by its error.
-void check_scales_on(Backend& backend, Grid grid) {
-  constexpr Index kInputs = 96;
-  Fixture fixture(backend);
-  const Dense noise = fixture.normal(kInputs, 128, DType::f32, 0.02);
-  // The first three outputs are all zero, too small for f16 and too large for it.
-  const Dense weights(kInputs, 128, [&](Index i, Index n) {
-    return noise(i, n) * (n == 0 ? 0 : n == 1 ? 0x1p-30 : n == 2 ? 0x1p40 : 1);
-  });
-  const Dense position = fixture.permutation(kInputs);
-  const Dense pivots = fixture.integers(1, kInputs, 1, 9);
-  const DeviceView scales = fixture.blank(grid.groups(kInputs), 128);
-  backend.choose_scales({grid, fixture.put(weights), fixture.put(position, DType::i32), fixture.put(pivots), scales});
+/// One group of one output, each weight divided by its step.
+struct Group {
+  Grid grid;
+  std::vector<double> weights;
+  std::vector<double> certain;
+  std::vector<double> blurred;
 
-  const Dense found = fixture.get(scales);
-  const Index members = grid.group_length(kInputs);
-  const Dense wanted(found.rows, 128, [&](Index group, Index n) -> double {
-    if (n < 3) return n < 2 ? 0x1p-24 : INFINITY;
-    const auto row = [&](Index i) { return static_cast<Index>(position(0, group * members + i)); };
-    const auto error = [&](double scale) {
-      return sum_over(members, [&](Index i) {
-        return std::pow(
-            pivots(0, row(i)) * (weights(row(i), n) - scale * level_of(weights(row(i), n) / scale, grid.bits)), 2);
-      });
-    };
-    double largest = 0;
-    for (Index i = 0; i < members; ++i) largest = std::max(largest, std::abs(weights(row(i), n)));
+  [[nodiscard]] double low() const { return std::min(0.0, std::ranges::min(weights)); }
+  [[nodiscard]] double high() const { return std::max(0.0, std::ranges::max(weights)); }
+
+  [[nodiscard]] double full_range() const {
+    if (!grid.asymmetric) return 2 * std::max(high(), -low()) / grid.top();
+    const double scale = (high() - low()) / grid.top();
+    return -2 * low() < scale ? high() / (grid.top() - 1) : scale;
+  }
+
+  [[nodiscard]] double zero(double scale) const {
+    if (!grid.asymmetric) return grid.middle();
+    return std::clamp<double>(std::nearbyint((grid.top() - (high() + low()) / scale) / 2), 1, grid.top());
+  }
+
+  [[nodiscard]] double cost(double scale) const {
+    const double z = zero(scale);
+    return scale * scale * sum_over(std::ssize(weights), [&](Index i) {
+             const double steps = weights[i] / scale;
+             return certain[i] * std::pow(steps - level_of(steps, z, grid), 2) +
+                    blurred[i] * (1.0 / 12 + std::pow(steps - std::clamp(steps, -z, grid.top() - z), 2));
+           });
+  }
+
+  /// Near ties may fall either way in fp32, so the scale that was found stands if it is as good.
+  [[nodiscard]] double scale(ScaleAim aim, double found) const {
+    if (aim == ScaleAim::exact_range) return std::abs(found / full_range() - 1) < 1e-6 ? found : full_range();
+    if (aim == ScaleAim::full_range) return std::abs(found / full_range() - 1) < 5e-4 ? as_half(found) : full_range();
+    const double lowest = std::array{0.4, 0.55, 0.72, 0.97}[std::min(grid.bits, 5) - 2];
     double best = 0;
     for (int c = 0; c < 24; ++c) {
-      const double scale =
-          as_half(std::lerp(grid.bits < 4 ? 0.55 : 0.72, 1.07, c / 23.0) * largest / (grid.zero_point() - 0.5));
-      if (c == 0 || error(scale) < error(best)) best = scale;
+      const double candidate = as_half(std::lerp(lowest, 1.07, c / 23.0) * full_range());
+      if (c == 0 || cost(candidate) < cost(best)) best = candidate;
     }
-    return error(found(group, n)) <= error(best) * 1.01 ? as_half(found(group, n)) : best;
+    return cost(found) <= cost(best) * 1.01 ? as_half(found) : best;
+  }
+};
+
+void check_scales_on(Backend& backend, Grid grid, ScaleAim aim) {
+  constexpr Index kInputs = 96;
+  constexpr Index kOutputs = 64;
+  Fixture fixture(backend);
+  const Dense noise = fixture.normal(kInputs, kOutputs, DType::f32, 0.02);
+  // The first four outputs are all zero, too small for f16, too large for it, and all positive.
+  const Dense weights(kInputs, kOutputs, [&](Index i, Index n) {
+    return n == 3 ? std::abs(noise(i, n)) : noise(i, n) * (n == 0 ? 0 : n == 1 ? 0x1p-30 : n == 2 ? 0x1p40 : 1);
   });
-  fixture.expect(scales, wanted, 0, fmt::format("{}-bit scale", grid.bits));
+  const Dense rows = fixture.permutation(kInputs);
+  const Dense costs = fixture.integers(kCostRows, kInputs, 1, 4);
+  const ScaleSearch search{grid,
+                           aim,
+                           fixture.put(weights),
+                           fixture.put(rows, DType::i32),
+                           fixture.put(costs, DType::f32, 3),
+                           fixture.blank(grid.groups(kInputs), kOutputs),
+                           fixture.blank(grid.groups(kInputs), kOutputs)};
+  backend.choose_scales(search);
+
+  Dense scales = fixture.get(search.scales);
+  Dense zeros = scales;
+  for (Index row = 0; row < scales.rows; ++row) {
+    for (Index n = 0; n < kOutputs; ++n) {
+      Group group{grid};
+      for (Index i = row * grid.group_length(kInputs); i < (row + 1) * grid.group_length(kInputs); ++i) {
+        group.weights.push_back(weights(static_cast<Index>(rows(0, i)), n) * costs(kInverseStep, i));
+        group.certain.push_back(costs(kCertain, i));
+        group.blurred.push_back(costs(kBlurred, i));
+      }
+      const bool too_large = n == 2 && aim != ScaleAim::exact_range;
+      scales(row, n) = n < 2 ? 0x1p-24 : too_large ? INFINITY : group.scale(aim, scales(row, n));
+      zeros(row, n) = n < 3 ? NAN : group.zero(scales(row, n));
+    }
+  }
+  fixture.expect(search.scales, scales, 0, fmt::format("{}-bit scale", grid.bits));
+  if (grid.asymmetric) fixture.expect(search.zeros, zeros, 0, fmt::format("{}-bit zero point", grid.bits));
 }
 
 void check_choose_scales(Backend& backend) {
-  for (const Grid grid : {Grid{2, 32}, {3, kPerRow}, {4, 32}, {8, 48}}) check_scales_on(backend, grid);
+  for (const Grid grid : {Grid{2, 32, true}, {3, kPerRow}, {4, 32}, {4, 48, true}, {8, 48}}) {
+    for (const ScaleAim aim : {ScaleAim::least_error, ScaleAim::full_range, ScaleAim::exact_range})
+      check_scales_on(backend, grid, aim);
+  }
 }
 
 /// Each code is judged given the codes that the device chose before it, so one near tie cannot spoil the rest.
-void check_sweep_of(Backend& backend, Index steps, Grid grid) {
+void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back) {
   Fixture fixture(backend);
-  const Dense weights = fixture.normal(steps, 128);
-  const Dense feedback = fixture.normal(steps, 128, DType::f32, 0.3);
-  const Dense factor = random_factor(fixture, steps);
+  const Dense weights = fixture.normal(rows, 128);
+  const Dense feedback = fixture.normal(rows, 128, DType::f32, 0.3);
+  const Dense factor = random_factor(fixture, rows);
   const Dense order = fixture.permutation(96);
-  const Dense sizes = fixture.integers(grid.groups(96), 128, 16, 31);
-  const Dense scales(sizes.rows, 128,
-                     [&](Index group, Index n) { return std::ldexp(sizes(group, n), -2 - grid.bits); });
+  const Dense groups = fixture.integers(1, rows, 0, 2);
+  const Dense steps = fixture.integers(1, rows, 1, 3);
+  const Dense sizes = fixture.integers(3, 128, 16, 31);
+  const Dense scales(3, 128, [&](Index group, Index n) { return std::ldexp(sizes(group, n), -3 - grid.bits); });
+  const Dense zeros = fixture.integers(3, 128, 1, grid.top());
   const Sweep block{grid,
                     fixture.put(weights),
-                    fixture.put(feedback),
-                    fixture.put(factor, DType::f32, 3),
-                    fixture.put(order, DType::i32).col_block({0, steps}),
+                    feeds_back ? fixture.put(feedback) : DeviceView{},
+                    feeds_back ? fixture.put(factor, DType::f32, 3) : DeviceView{},
+                    fixture.put(order, DType::i32).col_block({0, rows}),
+                    fixture.put(groups, DType::i32),
+                    fixture.put(steps),
                     fixture.put(scales),
+                    grid.asymmetric ? fixture.put(zeros) : DeviceView{},
                     fixture.blank(96, 128, DType::u8)};
   Dense codes = fixture.get(block.codes);
   backend.sweep(block);
@@ -131,15 +187,17 @@ void check_sweep_of(Backend& backend, Index steps, Grid grid) {
   const Dense found = fixture.get(block.codes);
   Dense errors = weights;
   for (Index n = 0; n < 128; ++n) {
-    for (Index j = steps - 1; j >= 0; --j) {
+    for (Index j = rows - 1; j >= 0; --j) {
       const auto input = static_cast<Index>(order(0, j));
-      const double scale = scales(input / grid.group_length(96), n);
+      const auto group = static_cast<Index>(groups(0, j));
+      const double scale = scales(group, n) * steps(0, j);
+      const double zero = grid.asymmetric ? zeros(group, n) : grid.middle();
       const double passed_on =
-          feedback(j, n) + sum_over(steps, [&](Index i) { return i > j ? errors(i, n) * factor(i, j) : 0; });
-      const double target = (weights(j, n) + passed_on / factor(j, j)) / scale;
-      const double level = std::clamp(found(input, n) - grid.zero_point(), level_of(target - 1e-3, grid.bits),
-                                      level_of(target + 1e-3, grid.bits));
-      codes(input, n) = level + grid.zero_point();
+          feedback(j, n) + sum_over(rows, [&](Index i) { return i > j ? errors(i, n) * factor(i, j) : 0; });
+      const double target = (weights(j, n) + (feeds_back ? passed_on / factor(j, j) : 0)) / scale;
+      const double level =
+          std::clamp(found(input, n) - zero, level_of(target - 1e-3, zero, grid), level_of(target + 1e-3, zero, grid));
+      codes(input, n) = level + zero;
       errors(j, n) -= level * scale;
     }
   }
@@ -148,9 +206,10 @@ void check_sweep_of(Backend& backend, Index steps, Grid grid) {
 }
 
 void check_sweep(Backend& backend) {
-  check_sweep_of(backend, kSweepBlock, {4, 32});
-  check_sweep_of(backend, 37, {3, kPerRow});
-  check_sweep_of(backend, 1, {8, 32});
+  check_sweep_of(backend, kSweepBlock, {4, 32}, true);
+  check_sweep_of(backend, 37, {3, 32, true}, true);
+  check_sweep_of(backend, 1, {8, 32}, true);
+  check_sweep_of(backend, 90, {2, 32, true}, false);
 }
 
 /// One bit at a time.
@@ -166,20 +225,28 @@ Dense packed_bits(const Dense& codes, int bits) {
 
 void check_pack_and_dequantize(Backend& backend) {
   Fixture fixture(backend);
-  for (const Grid grid : {Grid{2, 32}, {3, 32}, {4, kPerRow}, {8, 48}}) {
+  for (const Grid grid : {Grid{2, 32}, {3, 32, true, true}, {4, kPerRow, true}, {8, 48, false, true}}) {
     const Dense codes = fixture.integers(96, 37, 0, (1 << grid.bits) - 1);
     const Dense scales = fixture.normal(grid.groups(96), 37, DType::f16);
     const DeviceView words = fixture.blank(grid.words(96), 37, DType::i32, 2);
     backend.pack(fixture.put(codes, DType::u8, 27), grid.bits, words);
     fixture.expect(words, packed_bits(codes, grid.bits), 0, fmt::format("{}-bit word", grid.bits));
+    const Dense zeros = fixture.integers(scales.rows, 37, 0, grid.top());
+    const Dense groups = fixture.integers(1, 96, 0, static_cast<int>(scales.rows) - 1);
+    const Dense steps = fixture.integers(1, 96, 1, 3);
+    const DevicePacked packed{words, fixture.put(scales, DType::f16),
+                              grid.asymmetric ? fixture.put(zeros, DType::f16) : DeviceView{},
+                              grid.shuffled ? fixture.put(groups, DType::i32) : DeviceView{},
+                              grid.shuffled ? fixture.put(steps) : DeviceView{}};
+    const Dense wanted(96, 37, [&](Index k, Index n) {
+      const Index group = grid.shuffled ? static_cast<Index>(groups(0, k)) : k / grid.group_length(96);
+      return (codes(k, n) - (grid.asymmetric ? zeros(group, n) : grid.middle())) * scales(group, n) *
+             (grid.shuffled ? steps(0, k) : 1);
+    });
     for (const DType type : fixture.compute_types()) {
       const DeviceView weights = fixture.blank(96, 37, type);
-      backend.dequantize({words, fixture.put(scales, DType::f16)}, grid, weights);
-      fixture.expect(
-          weights,
-          {96, 37,
-           [&](Index k, Index n) { return (codes(k, n) - grid.zero_point()) * scales(k / grid.group_length(96), n); }},
-          0, "dequantized weight");
+      backend.dequantize(packed, grid, weights);
+      fixture.expect(weights, wanted, 0, "dequantized weight");
     }
   }
 }

@@ -69,6 +69,16 @@ class CpuBackend final : public Backend {
     parallel_for(std::ssize(strips), 1, [&](Index i) { rows_.transpose(source, order, target, strips[i]); });
   }
 
+  void blend(const Blend& blend) override {
+    parallel_rows(blend.a.rows, blend.a.cols, [&](Index row) { rows_.blend(blend, row); });
+  }
+
+  void add_column_squares(DeviceView x, DeviceView sums) override {
+    const std::vector<Range> strips = pieces_of({0, x.cols}, 256);
+    parallel_for(std::ssize(strips), 1,
+                 [&](Index i) { rows_.add_column_squares(x.col_block(strips[i]), sums.col_block(strips[i])); });
+  }
+
   void multiply(const Product& product) override { cpu::multiply(product); }
   void accumulate_gram(DeviceView x, DeviceView h) override { cpu::accumulate_gram(x, h); }
 
@@ -132,6 +142,8 @@ class CpuBackend final : public Backend {
   }
 
   void sweep(const Sweep& block) override {
+    if (block.factor.empty())
+      return parallel_rows(block.weights.rows, block.weights.cols, [&](Index row) { solver_.round_row(block, row); });
     parallel_for(block.weights.cols / kOutputPadding, 1, [&](Index i) { solver_.sweep(block, i * kOutputPadding); });
   }
 
@@ -139,7 +151,7 @@ class CpuBackend final : public Backend {
     parallel_rows(words.rows, words.cols, [&](Index row) { solver_.pack(codes, bits, words, row); });
   }
 
-  void dequantize(const DevicePackedView& packed, Grid grid, DeviceView target) override {
+  void dequantize(const DevicePacked& packed, Grid grid, DeviceView target) override {
     parallel_rows(target.rows, target.cols, [&](Index input) { solver_.dequantize(packed, grid, target, input); });
   }
 

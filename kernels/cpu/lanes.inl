@@ -94,7 +94,7 @@ inline HWY_MAYBE_UNUSED void write_floats(const float* HWY_RESTRICT source, Inde
     }
     for (; i < count; ++i) reinterpret_cast<Eigen::bfloat16*>(target)[i] = Eigen::bfloat16(source[i]);
   } else {
-    for (; i < count; ++i) reinterpret_cast<Eigen::half*>(target)[i] = Eigen::half(source[i]);  // only ever scales
+    for (; i < count; ++i) reinterpret_cast<Eigen::half*>(target)[i] = Eigen::half(source[i]);  // never an activation
   }
 }
 

@@ -47,7 +47,8 @@ void factor_panel(DeviceView tile, DeviceView below) {
       *tile.at<float>(0, 0) = NAN;
       return;
     }
-    mapped(tile.block(strip, strip)) = cholesky.matrixLLT().cast<float>();
+    mapped(tile.block(strip, strip)) = cholesky.matrixL().toDenseMatrix().cast<float>();
+    mapped(tile.block(strip, {strip.end, tile.cols})).setZero();
     RowMajor inverse = cholesky.matrixL().solve(Eigen::MatrixXd::Identity(strip.size(), strip.size())).cast<float>();
     apply_inverse(inverse, tile.block({strip.end, tile.rows}, strip));
     if (!below.empty()) apply_inverse(inverse, below.col_block(strip));

@@ -46,6 +46,30 @@ void transpose(DeviceView source, DeviceView order, DeviceView target, Range tar
   }
 }
 
+void blend(const Blend& terms, Index row) {
+  float* values = read_row<0>(terms.a, row);
+  if (!terms.b.empty()) {
+    const float* added = read_row<1>(terms.b, row);
+    for (Index i = 0; i < terms.a.cols; i += kLanes)
+      store(MulAdd(load(added + i), splat(terms.factor), load(values + i)), values + i);
+  }
+  if (!terms.column_scales.empty()) {
+    const float* scales = read_row<1>(terms.column_scales, 0);
+    for (Index i = 0; i < terms.a.cols; i += kLanes) store(load(values + i) * load(scales + i), values + i);
+  }
+  write_row(values, terms.target, row);
+}
+
+void add_column_squares(DeviceView x, DeviceView sums) {
+  float* totals = read_row<0>(sums, 0);
+  for (Index row = 0; row < x.rows; ++row) {
+    const float* values = read_row<1>(x, row);
+    for (Index i = 0; i < x.cols; i += kLanes)
+      store(MulAdd(load(values + i), load(values + i), load(totals + i)), totals + i);
+  }
+  write_row(totals, sums, 0);
+}
+
 void add_bias(DeviceView bias, DeviceView x, Index row) {
   float* values = read_row<0>(x, row);
   const float* added = read_row<1>(bias, 0);
@@ -182,8 +206,8 @@ void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceVi
 }
 
 RowKernels row_table() {
-  return {convert_row, transpose, add_bias, normalize, activate,
-          split_heads, softmax,   sample,   score,     hwy::TargetName(HWY_TARGET)};
+  return {convert_row, transpose, blend, add_column_squares,         add_bias, normalize, activate, split_heads,
+          softmax,     sample,    score, hwy::TargetName(HWY_TARGET)};
 }
 
 }  // namespace

@@ -10,6 +10,8 @@ namespace gptq::cpu {
 struct RowKernels {
   void (*convert_row)(const std::byte* source, DType from, std::byte* target, DType to, Index count);
   void (*transpose)(DeviceView source, DeviceView order, DeviceView target, Range target_cols);
+  void (*blend)(const Blend& blend, Index row);
+  void (*add_column_squares)(DeviceView x, DeviceView sums);
   void (*add_bias)(DeviceView bias, DeviceView x, Index row);
   void (*normalize)(const Normalization& norm, DeviceView x, DeviceView y, Index row);
   void (*activate)(Activation function, DeviceView x, DeviceView y, Index row);
@@ -24,8 +26,9 @@ struct SolverKernels {
   /// These two take the kOutputPadding outputs from `first_output` on.
   void (*choose_scales)(const ScaleSearch& search, Index group, Index first_output);
   void (*sweep)(const Sweep& block, Index first_output);
+  void (*round_row)(const Sweep& block, Index row);
   void (*pack)(DeviceView codes, int bits, DeviceView words, Index word_row);
-  void (*dequantize)(const DevicePackedView& packed, Grid grid, DeviceView target, Index input);
+  void (*dequantize)(const DevicePacked& packed, Grid grid, DeviceView target, Index input);
 };
 
 RowKernels row_kernels();

@@ -18,28 +18,47 @@ namespace {
 #include "kernels/cpu/lanes.inl"
 
 void choose_scales(const ScaleSearch& search, Index group, Index first_output) {
-  const Index members = search.grid.group_length(search.weights.rows);
-  const auto* position = search.position.at<std::int32_t>(0, group * members);
+  const Index members = search.weights.rows / search.scales.rows;
+  const auto* rows = search.members.at<std::int32_t>(0, group * members);
+  const auto cost_at = [costs = search.costs.at<float>(0, group * members), stride = search.costs.stride](
+                           CostRow row, Index i) { return costs[row * stride + i]; };
   float* weights = scratch<0>(members * kLanes);
-  float* pivots = scratch<1>(members);
-  for (Index i = 0; i < members; ++i) pivots[i] = *search.pivots.at<float>(0, position[i]);
 
   for (Index output = first_output; output < first_output + kOutputPadding; output += kLanes) {
     for (Index i = 0; i < members; ++i)
-      store(load(search.weights.at<float>(position[i], output)), weights + i * kLanes);
-    const Lanes scale = best_scale(
-        search.grid, members, [&](Index i) HWY_ATTR { return load(weights + i * kLanes); },
-        [&](Index i) { return pivots[i]; });
-    store(scale, search.scales.at<float>(group, output));
+      store(load(search.weights.at<float>(rows[i], output)) * splat(cost_at(kInverseStep, i)), weights + i * kLanes);
+    const Levels levels = choose_levels(
+        search.grid, search.aim, members, [&](Index i) HWY_ATTR { return load(weights + i * kLanes); }, cost_at);
+    store(levels.scale, search.scales.at<float>(group, output));
+    if (search.grid.asymmetric) store(splat(0) - levels.lowest, search.zeros.at<float>(group, output));
   }
 }
 
-void sweep(const Sweep& block, Index first_output) {
+/// Rounds one vector of row j, and returns its error.
+HWY_INLINE Lanes round_lanes(const Sweep& block, Index j, Index col, Lanes correction) {
+  const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
+  const Index group = *block.groups.at<std::int32_t>(0, j);
+  const Lanes zero =
+      block.grid.asymmetric ? load(block.zeros.at<float>(group, col)) : splat(static_cast<float>(block.grid.middle()));
+  const Levels levels{load(block.scales.at<float>(group, col)) * splat(*block.steps.at<float>(0, j)), splat(0) - zero};
+  auto* weight = block.weights.at<float>(j, col);
+  const Rounded rounded = round_weight(load(weight), correction, levels, block.grid);
+  store(rounded.error, weight);
+  hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(rounded.code)), bytes,
+             block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), col));
+  return rounded.error;
+}
+
+void round_row(const Sweep& shared, Index row) {
+  const Sweep block = shared;  // a copy, which stores of bytes cannot alias
+  for (Index col = 0; col < block.weights.cols; col += kLanes) round_lanes(block, row, col, splat(0));
+}
+
+void sweep(const Sweep& shared, Index first_output) {
+  const Sweep block = shared;
   constexpr Index kChains = 4;  // independent sums, which hide the latency of each
   static_assert(kOutputPadding % (kChains * kLanes) == 0);
   const Index inputs = block.weights.rows;
-  const Index members = block.grid.group_length(block.codes.rows);
-  const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
 
   for (Index output = first_output; output < first_output + kOutputPadding; output += kChains * kLanes) {
     Lanes errors[kSweepBlock][kChains];
@@ -50,16 +69,9 @@ void sweep(const Sweep& block, Index first_output) {
         const Lanes coupling = splat(*block.factor.at<float>(i, j));
         for (Index c = 0; c < kChains; ++c) feedback[c] = MulAdd(errors[i][c], coupling, feedback[c]);
       }
-      const Index input = *block.order.at<std::int32_t>(0, j);
-      for (Index c = 0; c < kChains; ++c) {
-        const Index col = output + c * kLanes;
-        auto* weight = block.weights.at<float>(j, col);
-        const Rounded rounded = round_weight(load(weight), feedback[c], *block.factor.at<float>(j, j),
-                                             load(block.scales.at<float>(input / members, col)), block.grid);
-        errors[j][c] = rounded.error;
-        store(rounded.error, weight);
-        hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(rounded.code)), bytes, block.codes.at<std::uint8_t>(input, col));
-      }
+      const Lanes inverse_pivot = splat(1 / *block.factor.at<float>(j, j));
+      for (Index c = 0; c < kChains; ++c)
+        errors[j][c] = round_lanes(block, j, output + c * kLanes, feedback[c] * inverse_pivot);
     }
   }
 }
@@ -78,19 +90,23 @@ void pack(DeviceView codes, int bits, DeviceView words, Index word_row) {
   (bits == 2 ? pack_row<2> : bits == 3 ? pack_row<3> : bits == 4 ? pack_row<4> : pack_row<8>)(codes, words, word_row);
 }
 
-void dequantize(const DevicePackedView& packed, Grid grid, DeviceView target, Index input) {
-  float* HWY_RESTRICT values = read_row<0>(packed.scales, input / grid.group_length(target.rows));
+void dequantize(const DevicePacked& packed, Grid grid, DeviceView target, Index input) {
+  const Index group = packed.group_of(input, grid.group_length(target.rows));
+  float* HWY_RESTRICT values = read_row<0>(packed.scales, group);
+  float* HWY_RESTRICT zeros = grid.asymmetric ? read_row<1>(packed.zeros, group) : scratch<1>(target.cols);
+  if (!grid.asymmetric) std::fill_n(zeros, target.cols, grid.middle());
   const auto* HWY_RESTRICT words = packed.words.at<std::uint32_t>(0);
   const Index stride = packed.words.stride;
+  const float step = packed.step_of(input);
   for (Index n = 0; n < target.cols; ++n) {
     const auto code = unpacked_code(input, grid.bits, [&](Index word_row) { return words[word_row * stride + n]; });
-    values[n] *= static_cast<float>(static_cast<int>(code) - grid.zero_point());
+    values[n] *= step * (static_cast<float>(static_cast<int>(code)) - zeros[n]);
   }
   write_row(values, target, input);
 }
 
 SolverKernels solver_table() {
-  return {choose_scales, sweep, pack, dequantize};
+  return {choose_scales, sweep, round_row, pack, dequantize};
 }
 
 }  // namespace

@@ -109,6 +109,8 @@ class CudaBackend final : public Backend {
   void transpose(DeviceView source, DeviceView order, DeviceView target) override {
     cuda::transpose(work(), source, order, target);
   }
+  void blend(const Blend& blend) override { cuda::blend(work(), blend); }
+  void add_column_squares(DeviceView x, DeviceView sums) override { cuda::add_column_squares(work(), x, sums); }
   void multiply(const Product& product) override { libraries_.multiply(product); }
   void accumulate_gram(DeviceView x, DeviceView h) override { libraries_.accumulate_gram(x, h); }
 
@@ -141,7 +143,7 @@ class CudaBackend final : public Backend {
   void choose_scales(const ScaleSearch& search) override { cuda::choose_scales(work(), search); }
   void sweep(const Sweep& block) override { cuda::sweep(work(), block); }
   void pack(DeviceView codes, int bits, DeviceView words) override { cuda::pack(work(), codes, bits, words); }
-  void dequantize(const DevicePackedView& packed, Grid grid, DeviceView target) override {
+  void dequantize(const DevicePacked& packed, Grid grid, DeviceView target) override {
     cuda::dequantize(work(), packed, grid, target);
   }
 

@@ -28,6 +28,24 @@ __global__ void transpose_kernel(DeviceView source, DeviceView order, DeviceView
   }
 }
 
+/// A block takes a warp's width of columns, and its warps take the rows in turn. The order of the sum is fixed.
+__global__ void column_squares_kernel(DeviceView x, DeviceView sums) {
+  __shared__ float partial[kBlock / kWarp][kWarp];
+  const unsigned warp = threadIdx.x / kWarp;
+  const unsigned lane = threadIdx.x % kWarp;
+  const Index col = Index{blockIdx.x} * kWarp + lane;
+  float sum = 0;
+  for (Index row = warp; row < x.rows && col < x.cols; row += kBlock / kWarp) {
+    const float value = load(x, row, col);
+    sum = fmaf(value, value, sum);
+  }
+  partial[warp][lane] = sum;
+  __syncthreads();
+  if (warp > 0 || col >= x.cols) return;
+  for (int other = 1; other < kBlock / kWarp; ++other) sum += partial[other][lane];
+  *sums.at<float>(0, col) += sum;
+}
+
 /// One warp for each head of each token, so that the index arithmetic is done once for many elements.
 template <class Function>
 __global__ void head_kernel(unsigned count, unsigned kv_heads, unsigned members, Function function) {
@@ -54,6 +72,19 @@ void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceV
   const Index tiles_across = ceil_div(target.rows, kWarp);
   launch(stream, transpose_kernel, tiles_across * ceil_div(target.cols, kWarp), kBlock, source, order, target,
          static_cast<unsigned>(tiles_across));
+}
+
+void blend(cudaStream_t stream, const Blend& terms) {
+  for_each_element(stream, terms.a.rows, terms.a.cols, [=] __device__(Index row, Index col) {
+    float value = load(terms.a, row, col);
+    if (!terms.b.empty()) value = fmaf(load(terms.b, row, col), terms.factor, value);
+    if (!terms.column_scales.empty()) value *= *terms.column_scales.at<float>(0, col);
+    store(value, terms.target, row, col);
+  });
+}
+
+void add_column_squares(cudaStream_t stream, DeviceView x, DeviceView sums) {
+  launch(stream, column_squares_kernel, ceil_div(x.cols, kWarp), kBlock, x, sums);
 }
 
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target) {

@@ -10,6 +10,8 @@ namespace gptq::cuda {
 
 void convert(cudaStream_t stream, DeviceView source, DeviceView target);
 void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target);
+void blend(cudaStream_t stream, const Blend& terms);
+void add_column_squares(cudaStream_t stream, DeviceView x, DeviceView sums);
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target);
 void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x);
 void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView y);
@@ -22,11 +24,12 @@ void sample(cudaStream_t stream, DeviceView logits, float scale, DeviceView unif
 void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores);
 
 void gather_block(cudaStream_t stream, const Reordering& matrix, Index row, Index col, DeviceView target);
-/// Writes a NaN to the tile's first entry unless cuSOLVER's `status`, on the device, is zero.
-void mark_failure(cudaStream_t stream, const int* status, DeviceView tile);
+/// Clears the tile above its diagonal. Its first entry becomes a NaN unless cuSOLVER's `status`, on the device, is
+/// zero.
+void finish_tile(cudaStream_t stream, const int* status, DeviceView tile);
 void choose_scales(cudaStream_t stream, const ScaleSearch& search);
 void sweep(cudaStream_t stream, const Sweep& block);
 void pack(cudaStream_t stream, DeviceView codes, int bits, DeviceView words);
-void dequantize(cudaStream_t stream, const DevicePackedView& packed, Grid grid, DeviceView target);
+void dequantize(cudaStream_t stream, const DevicePacked& packed, Grid grid, DeviceView target);
 
 }  // namespace gptq::cuda

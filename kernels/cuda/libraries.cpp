@@ -105,7 +105,7 @@ void Libraries::factor_panel(DeviceView tile, DeviceView below) {
   check(cusolverDnSpotrf(solver_.get(), CUBLAS_FILL_MODE_UPPER, side(tile.rows), tile.at<float>(0), side(tile.stride),
                          reinterpret_cast<float*>(solver_workspace_.get()), floats, status),
         "factor a tile");
-  mark_failure(stream_, status, tile);
+  finish_tile(stream_, status, tile);
   if (below.empty()) return;
   const float one = 1;
   check(cublasStrsm(blas_.get(), CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_UPPER, CUBLAS_OP_T, CUBLAS_DIAG_NON_UNIT,

@@ -11,9 +11,20 @@ constexpr int kSteps = kSweepBlock;
 /// Small blocks, because there are only a few thousand outputs to spread over all the multiprocessors.
 constexpr int kSweepThreads = kOutputPadding;
 
+__device__ Levels levels_of(const Sweep& block, Index j, Index output) {
+  const Index group = *block.groups.at<std::int32_t>(0, j);
+  return {*block.scales.at<float>(group, output) * *block.steps.at<float>(0, j),
+          block.grid.asymmetric ? -*block.zeros.at<float>(group, output) : static_cast<float>(-block.grid.middle())};
+}
+
+__device__ void keep(const Sweep& block, Index j, Index output, Rounded rounded) {
+  *block.weights.at<float>(j, output) = rounded.error;
+  *block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), output) = static_cast<std::uint8_t>(rounded.code);
+}
+
 /// The whole block of inputs in one launch. The loops are unrolled so that every input's pending feedback stays in a
 /// register, and L comes from shared memory, one broadcast for the whole warp.
-__global__ void sweep_kernel(Sweep block, int members) {
+__global__ void sweep_kernel(Sweep block) {
   __shared__ float factor[kSteps][kSteps];
   __shared__ float weights[kSteps][kSweepThreads];
   __shared__ float scales[kSteps][kSweepThreads];
@@ -24,12 +35,15 @@ __global__ void sweep_kernel(Sweep block, int members) {
 
   // Everything is fetched before the chain of dependent steps starts, so no step waits for memory.
   float feedback[kSteps];
+  float lowest[kSteps];  // shared memory is full
 #pragma unroll
   for (int j = 0; j < kSteps; ++j) {
     if (j >= steps) continue;
     factor[j][lane] = lane <= j ? *block.factor.at<float>(j, lane) : 0;
     weights[j][lane] = *block.weights.at<float>(j, output);
-    scales[j][lane] = *block.scales.at<float>(*block.order.at<std::int32_t>(0, j) / members, output);
+    const Levels levels = levels_of(block, j, output);
+    scales[j][lane] = levels.scale;
+    lowest[j] = levels.lowest;
     feedback[j] = *block.feedback.at<float>(j, output);
   }
   __syncthreads();
@@ -37,10 +51,9 @@ __global__ void sweep_kernel(Sweep block, int members) {
 #pragma unroll
   for (int j = kSteps - 1; j >= 0; --j) {
     if (j >= steps) continue;
-    const Rounded rounded = round_weight(weights[j][lane], feedback[j], factor[j][j], scales[j][lane], block.grid);
-    *block.weights.at<float>(j, output) = rounded.error;
-    *block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), output) =
-        static_cast<std::uint8_t>(rounded.code);
+    const Rounded rounded =
+        round_weight(weights[j][lane], feedback[j] * (1 / factor[j][j]), {scales[j][lane], lowest[j]}, block.grid);
+    keep(block, j, output, rounded);
 #pragma unroll
     for (int i = 0; i < j; ++i) feedback[i] = fmaf(rounded.error, factor[j][i], feedback[i]);
   }
@@ -53,25 +66,33 @@ void gather_block(cudaStream_t stream, const Reordering& matrix, Index row, Inde
                       [=] __device__(Index i, Index j) { *target.at<float>(i, j) = matrix.at(row + i, col + j); });
 }
 
-void mark_failure(cudaStream_t stream, const int* status, DeviceView tile) {
-  for_each_element<1>(stream, 1, 1, [=] __device__(Index row, Index col) {
-    if (*status != 0) *tile.at<float>(row, col) = NAN;
+void finish_tile(cudaStream_t stream, const int* status, DeviceView tile) {
+  for_each_element<1>(stream, tile.rows, tile.cols, [=] __device__(Index row, Index col) {
+    if (col > row) *tile.at<float>(row, col) = 0;
+    if (row + col == 0 && *status != 0) *tile.at<float>(row, col) = NAN;
   });
 }
 
 void choose_scales(cudaStream_t stream, const ScaleSearch& search) {
-  const Index members = search.grid.group_length(search.weights.rows);
+  const Index members = search.weights.rows / search.scales.rows;
   for_each_element<1>(stream, search.scales.rows, search.scales.cols, [=] __device__(Index group, Index output) {
-    const auto* position = search.position.at<std::int32_t>(0, group * members);
-    *search.scales.at<float>(group, output) = best_scale(
-        search.grid, members, [&](Index i) { return *search.weights.at<float>(position[i], output); },
-        [&](Index i) { return *search.pivots.at<float>(0, position[i]); });
+    const auto* rows = search.members.at<std::int32_t>(0, group * members);
+    const auto cost_at = [&](CostRow row, Index i) { return *search.costs.at<float>(row, group * members + i); };
+    const Levels levels = choose_levels(
+        search.grid, search.aim, members,
+        [&](Index i) { return *search.weights.at<float>(rows[i], output) * cost_at(kInverseStep, i); }, cost_at);
+    *search.scales.at<float>(group, output) = levels.scale;
+    if (search.grid.asymmetric) *search.zeros.at<float>(group, output) = -levels.lowest;
   });
 }
 
 void sweep(cudaStream_t stream, const Sweep& block) {
-  launch(stream, sweep_kernel, block.weights.cols / kSweepThreads, kSweepThreads, block,
-         static_cast<int>(block.grid.group_length(block.codes.rows)));
+  if (!block.factor.empty())
+    return launch(stream, sweep_kernel, block.weights.cols / kSweepThreads, kSweepThreads, block);
+  for_each_element(stream, block.weights.rows, block.weights.cols, [=] __device__(Index j, Index output) {
+    keep(block, j, output,
+         round_weight(*block.weights.at<float>(j, output), 0, levels_of(block, j, output), block.grid));
+  });
 }
 
 void pack(cudaStream_t stream, DeviceView codes, int bits, DeviceView words) {
@@ -81,13 +102,15 @@ void pack(cudaStream_t stream, DeviceView codes, int bits, DeviceView words) {
   });
 }
 
-void dequantize(cudaStream_t stream, const DevicePackedView& packed, Grid grid, DeviceView target) {
+void dequantize(cudaStream_t stream, const DevicePacked& packed, Grid grid, DeviceView target) {
   const Index members = grid.group_length(target.rows);
   for_each_element(stream, target.rows, target.cols, [=] __device__(Index input, Index output) {
     const auto code =
         unpacked_code(input, grid.bits, [&](Index row) { return *packed.words.at<std::uint32_t>(row, output); });
-    const auto level = static_cast<float>(static_cast<int>(code) - grid.zero_point());
-    store(level * load(packed.scales, input / members, output), target, input, output);
+    const Index group = packed.group_of(input, members);
+    const float zero = grid.asymmetric ? load(packed.zeros, group, output) : static_cast<float>(grid.middle());
+    store(load(packed.scales, group, output) * (packed.step_of(input) * (static_cast<float>(code) - zero)), target,
+          input, output);
   });
 }
 

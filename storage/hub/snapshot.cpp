@@ -44,6 +44,7 @@ class Snapshot final : public ModelFiles {
   ~Snapshot() override { cancelled_ = true; }
 
   [[nodiscard]] std::string name() const override { return repository_; }
+  [[nodiscard]] std::string revision() const override { return commit_; }
   [[nodiscard]] const std::vector<std::string>& list() const override { return files_; }
 
   void prefetch(const std::vector<std::string>& files) override {

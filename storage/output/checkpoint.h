@@ -1,54 +1,82 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
-#include "model/architecture.h"
+#include "model/stage_tensors.h"
 #include "model/tokens.h"
-#include "storage/file.h"
+#include "storage/folder_lock.h"
+#include "storage/output/hdf5_file.h"
 
 namespace gptq {
 
-class Hdf5File;
-
-/// One quantized layer on the host: for each stage, its packed linears side by side, and the damping that was used.
-struct QuantizedLayer {
-  std::vector<HostPacked> stages;
-  std::vector<float> damping;
+/// All that a job has settled before its first layer.
+struct JobRecord {
+  OrderedJson settings;  ///< Whatever decides the result, under names fit for a message.
+  OrderedJson about;     ///< What else `status`, `export` and the reports need.
+  ModelForm form;
+  Samples samples;
+  Samples held_out;
 };
 
+void to_json(OrderedJson& json, const JobRecord& job);
+void from_json(const OrderedJson& json, JobRecord& job);
+
 /// The write-once HDF5 files under an output folder's `checkpoint/`. docs/checkpoints.md describes them.
+/// The layer after a model's last stands for its ends, as in ModelForm::stages.
 class Checkpoint {
  public:
   /// Changes nothing. Throws an InputError if the folder holds anything but a job of ours.
   explicit Checkpoint(const fs::path& output);
 
+  [[nodiscard]] const fs::path& output() const { return output_; }
   [[nodiscard]] const fs::path& folder() const { return folder_; }
-  /// Of the files that it holds now.
+  /// Of the layers that it holds now.
   [[nodiscard]] Index bytes() const;
+  /// The host of a job that is working on it.
+  [[nodiscard]] std::optional<std::string> holder() const;
 
-  /// The calibration tokens of an earlier run of this job, if one got that far. `settings` is everything that decides
-  /// the result, under names fit for a message. An earlier job with other settings is an InputError.
-  [[nodiscard]] std::optional<Samples> recall(const Json& settings) const;
+  /// The job on record. Layers can be read from then on. A damaged record is named in the log, and counts as missing.
+  std::optional<JobRecord> recall();
 
   /// Makes the folder, and keeps other jobs out of it for as long as this object lives.
   void lock();
-  /// Records the job, unless it is on record already. Layers can be read and written from then on.
-  void begin(const Json& settings, const Samples& samples);
+  /// Records the job, unless it is on record already. Throws an InputError if what is there belongs to another.
+  void begin(const JobRecord& job);
 
-  void write_layer(Index layer, const std::vector<Stage>& stages, const QuantizedLayer& result) const;
-  /// False if the layer is not there. A damaged file is named in the log, and counts as missing.
-  bool read_layer(Index layer, const std::vector<Stage>& stages, QuantizedLayer& result) const;
-  void read_stage(Index layer, const Stage& stage, const HostPackedView& target) const;
+  void write_layer(Index layer, std::span<const HostStage> stages, const OrderedJson& report) const;
+  /// Returns its report, or nothing if the layer is not there. A damaged file is named in the log, and counts as
+  /// missing.
+  [[nodiscard]] std::optional<OrderedJson> read_layer(Index layer, std::span<const HostStage> stages) const;
+  void read_stage(Index layer, const HostStage& target) const;
+  /// Deletes this layer, and all that was computed from it.
+  void discard_from(Index layer) const;
+
+  /// The hidden states on reaching a layer. Their draft is filled and closed, and then kept in place of any others.
+  [[nodiscard]] Hdf5File draft_states(Index layer) const;
+  void keep_states(Index layer) const;
+  void discard_states() const;
+  /// The last layer with states that `verify` reads without a DamagedFile, or zero.
+  [[nodiscard]] Index newest_states(const std::function<void(const Hdf5File&)>& verify) const;
+  [[nodiscard]] Hdf5File open_states(Index layer) const;
 
  private:
-  [[nodiscard]] fs::path layer_file(Index layer) const;
-  void check_origin(const Hdf5File& file, Index layer) const;
+  /// The numbers of the files of a kind, falling.
+  [[nodiscard]] std::vector<Index> numbers_of(std::string_view kind) const;
+  [[nodiscard]] fs::path file_of(std::string_view kind, Index number) const;
+  [[nodiscard]] Hdf5File create_draft(const fs::path& path, std::optional<Index> layer) const;
+  [[nodiscard]] Hdf5File open_checked(std::string_view kind, Index layer) const;
+  void publish_draft(const fs::path& path) const;
+  void check_unrecorded_work() const;
 
   fs::path output_;
   fs::path folder_;
-  std::optional<File> lock_;
+  std::optional<FolderLock> lock_;
   std::string fingerprint_;
 };
+
+/// Throws an InputError that names each setting that differs.
+void check_same_job(const OrderedJson& recorded, const OrderedJson& settings, const fs::path& output);
 
 /// Tells one set of samples from another.
 std::string digest_of(const Samples& samples);

@@ -60,6 +60,12 @@ Hdf5File::Hdf5File(const fs::path& path, bool writing) : lock_(library_mutex()),
                         : H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
 }
 
+Hdf5File::Hdf5File(Hdf5File&& other) noexcept
+    : lock_(std::move(other.lock_)),
+      path_(std::move(other.path_)),
+      writing_(other.writing_),
+      file_(std::exchange(other.file_, -1)) {}
+
 Hdf5File::~Hdf5File() {
   if (file_ >= 0) H5Fclose(file_);
 }
@@ -69,14 +75,8 @@ Hdf5File Hdf5File::open(const fs::path& path) {
   return {path, false};
 }
 
-void Hdf5File::write_once(const fs::path& path, const std::function<void(Hdf5File&)>& fill) {
-  const fs::path draft = path.string() + ".part";
-  {
-    Hdf5File file(draft, true);
-    fill(file);
-    file.check(H5Fclose(std::exchange(file.file_, -1)));
-  }
-  publish(draft, path);
+void Hdf5File::close() {
+  check(H5Fclose(std::exchange(file_, -1)));
 }
 
 // Of fixed length, which keeps the text inside the checksummed header.
@@ -98,11 +98,13 @@ std::string Hdf5File::read_text(const std::string& name) const {
 
 Hdf5File::Handle Hdf5File::element_type(DType type) const {
   if (type == DType::i32) return own(H5Tcopy(H5T_STD_I32LE));
-  // IEEE half precision, described field by field, which h5py reads as float16.
+  if (type == DType::f32) return own(H5Tcopy(H5T_IEEE_F32LE));
+  // Described field by field. h5py reads the one as float16, and widens the other.
+  const std::size_t mantissa = type == DType::f16 ? 10 : 7;
   Handle half = own(H5Tcopy(H5T_IEEE_F32LE));
-  check(H5Tset_fields(half, 15, 10, 5, 0, 10));
+  check(H5Tset_fields(half, 15, mantissa, 15 - mantissa, 0, mantissa));
   check(H5Tset_size(half, 2));
-  check(H5Tset_ebias(half, 15));
+  check(H5Tset_ebias(half, type == DType::f16 ? 15 : 127));
   return half;
 }
 
@@ -114,6 +116,7 @@ Hdf5File::Handle Hdf5File::memory_space(HostView matrix) const {
 }
 
 void Hdf5File::write_matrix(const std::string& name, HostView matrix) {
+  if (matrix.empty()) return;
   const Index chunks = ceil_div(matrix.bytes(), kMiB);
   const Extent chunk = chunks <= matrix.rows ? extent_of(ceil_div(matrix.rows, chunks), matrix.cols)
                                              : extent_of(1, ceil_div(matrix.size(), chunks));
@@ -136,6 +139,7 @@ std::array<Index, 2> Hdf5File::shape_of(const Handle& dataset) const {
 }
 
 void Hdf5File::read_matrix(const std::string& name, HostView target) const {
+  if (target.empty()) return;
   const Handle dataset = own(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
   if (shape_of(dataset) != std::array{target.rows, target.cols})
     throw DamagedFile("{}: '{}' has the wrong shape", path_, name);
@@ -143,6 +147,7 @@ void Hdf5File::read_matrix(const std::string& name, HostView target) const {
 }
 
 Index Hdf5File::columns_of(const std::string& name) const {
+  if (check(H5Lexists(file_, name.c_str(), H5P_DEFAULT)) == 0) return 0;
   return shape_of(own(H5Dopen2(file_, name.c_str(), H5P_DEFAULT)))[1];
 }
 

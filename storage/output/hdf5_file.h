@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <mutex>
 
 #include "kernels/error.h"
@@ -22,21 +21,23 @@ class DamagedFile : public Error {
 class Hdf5File {
  public:
   static Hdf5File open(const fs::path& path);
+  static Hdf5File create(const fs::path& path) { return {path, true}; }
 
-  /// Has `fill` write a draft, and gives it its name only when it is whole and on the disk.
-  static void write_once(const fs::path& path, const std::function<void(Hdf5File&)>& fill);
-
-  Hdf5File(const Hdf5File&) = delete;
-  Hdf5File& operator=(const Hdf5File&) = delete;
+  Hdf5File(Hdf5File&& other) noexcept;
+  Hdf5File& operator=(Hdf5File&&) = delete;
   ~Hdf5File();
+
+  /// Of a file that was written. Throws unless all of it has reached the system.
+  void close();
 
   void write_text(const std::string& name, const std::string& text);
   [[nodiscard]] std::string read_text(const std::string& name) const;
 
-  /// i32 or f16.
+  /// An empty matrix is not stored.
   void write_matrix(const std::string& name, HostView matrix);
   /// The stored shape must be the target's.
   void read_matrix(const std::string& name, HostView target) const;
+  /// Zero if it is not there.
   [[nodiscard]] Index columns_of(const std::string& name) const;
 
  private:

@@ -4,7 +4,7 @@
 
 #include "kernels/error.h"
 #include "kernels/host_math.h"
-#include "storage/weights/gptq_format.h"
+#include "model/equalization.h"
 
 namespace gptq {
 namespace {
@@ -32,6 +32,16 @@ void report_left_out(const ModelFiles& files, const std::vector<std::string>& co
   if (!folders.empty()) spdlog::info("Not copied from the source model: {}", fmt::join(folders, ", "));
 }
 
+/// config.json goes first, so that what is left meanwhile does not look like a model.
+void remove_model(const fs::path& folder) {
+  remove_durably(folder / "config.json");
+  for (const std::string& file : list_files(folder)) {
+    const bool is_shard = file.starts_with("model") && file.find('/') == std::string::npos &&
+                          file.find(".safetensors") != std::string::npos && is_weight_file(file);
+    if (is_shard || file == "quantize_config.json") fs::remove(folder / file);
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> side_files(const ModelFiles& files) {
@@ -45,8 +55,9 @@ std::vector<std::string> side_files(const ModelFiles& files) {
   return chosen;
 }
 
-ModelWriter::ModelWriter(const ModelWeights& source, Grid grid, const fs::path& staging, Index shard_limit)
-    : source_(source), grid_(grid), staging_(staging) {
+ModelWriter::ModelWriter(const ModelWeights& source, ModelForm form, std::unique_ptr<PackedFormat> format,
+                         const fs::path& staging, Index shard_limit)
+    : source_(source), form_(std::move(form)), format_(std::move(format)), staging_(staging) {
   fs::remove_all(staging);
   fs::create_directories(staging);
   TensorTable shard;
@@ -66,12 +77,16 @@ TensorTable ModelWriter::layer_tensors(Index layer) const {
   TensorTable tensors;
   for (auto entry = all.lower_bound(prefix); entry != all.end() && entry->first.starts_with(prefix); ++entry)
     tensors.insert(*entry);
-  for (const Stage& stage : source_.model().stages()) {
-    for (const Linear& linear : stage.linears) {
+  const std::vector<Stage> stages = source_.model().stages();
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const auto grid = form_.at(layer, i).grid;
+    if (!grid) continue;
+    for (const Linear& linear : stages[i].linears) {
       const std::string module = prefix + linear.name;
       tensors.erase(module + ".weight");
-      tensors.merge(packed_tensors(module, grid_, stage.inputs, linear.outputs));
-      if (tensors.contains(module + ".bias")) tensors[module + ".bias"] = TensorInfo::of(DType::f16, {linear.outputs});
+      tensors.merge(format_->tensors({module, stages[i].inputs, linear.outputs, *grid}));
+      if (format_->name() == "gptq" && tensors.contains(module + ".bias"))
+        tensors[module + ".bias"] = TensorInfo::of(DType::f16, {linear.outputs});
     }
   }
   return tensors;
@@ -81,7 +96,11 @@ TensorTable ModelWriter::other_tensors() const {
   const Architecture::Names& names = source_.model().names;
   TensorTable tensors = source_.store().table();
   std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(names.layers + '.'); });
-  if (source_.head_tensor() != names.head + ".weight") tensors.erase(names.head + ".weight");
+  if (form_.rotated) {
+    tensors.try_emplace(names.head + ".weight", tensors.at(names.embedding + ".weight"));
+  } else if (source_.head_tensor() != names.head + ".weight") {
+    tensors.erase(names.head + ".weight");
+  }
   return tensors;
 }
 
@@ -90,69 +109,70 @@ void ModelWriter::add_shard(TensorTable tensors) {
   for (const auto& [name, tensor] : shard.tensors()) shard_of_[name] = &shard;
 }
 
-void ModelWriter::write_tensor(const std::string& name, HostView matrix) const {
-  if (matrix.contiguous()) return shard_of_.at(name)->write(name, 0, matrix.span());
-  for (const Range rows : pieces_of({0, matrix.rows}, ceil_div(kMiB, matrix.row_bytes()))) {
-    const HostMatrix piece = host_matrix(matrix.type, rows.size(), matrix.cols);
-    convert(matrix.row_block(rows), piece);
-    shard_of_.at(name)->write(name, rows.begin * matrix.row_bytes(), piece.span());
-  }
+Index ModelWriter::bytes() const {
+  Index total = bytes_in(other_tensors());
+  for (Index layer = 0; layer < source_.model().layers; ++layer) total += bytes_in(layer_tensors(layer));
+  return total;
 }
 
-void ModelWriter::copy_tensor(const std::string& name) const {
+void ModelWriter::write(const std::string& name, HostView rows, Index offset) const {
   const SafetensorsWriter& shard = *shard_of_.at(name);
-  const TensorInfo& wanted = shard.tensors().at(name);
-  if (wanted.dtype == source_.store().info(name).dtype) {
-    return source_.store().stream(
-        name, [&](Index offset, std::span<const std::byte> bytes) { shard.write(name, offset, bytes); });
+  const DType type = is_float(rows.type) ? shard.tensors().at(name).type().value() : rows.type;
+  for (const Range part : pieces_of({0, rows.rows}, ceil_div(kMiB, rows.row_bytes()))) {
+    const HostMatrix piece = host_matrix(type, part.size(), rows.cols);
+    convert(rows.row_block(part), piece);
+    if (is_float(type) && !all_finite(piece))
+      throw InputError("'{}' would have a value beyond {}, its type", name, name_of(type));
+    shard.write(name, offset + part.begin * piece.row_bytes(), piece.span());
   }
-  const HostMatrix bias = host_matrix(DType::f16, 1, wanted.shape[0]);
-  source_.store().read(name, 0, bias);
-  if (!all_finite(bias)) throw InputError("'{}' has a value beyond float16, the type of a GPTQ module's bias", name);
-  write_tensor(name, bias);
 }
 
-void ModelWriter::write_layer(Index layer, const QuantizedLayer& result) {
-  const std::vector<Stage> stages = source_.model().stages();
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    for (const Linear& linear : stages[i].linears) {
-      const std::string module = source_.model().prefix(layer) + linear.name;
-      const HostPackedView packed = result.stages[i].outputs(stages[i].outputs_of(linear));
-      const auto zero_points = zero_point_words(grid_, stages[i].inputs, linear.outputs);
-      const auto groups = group_indices(grid_, stages[i].inputs);
-      write_tensor(module + ".qweight", packed.words);
-      write_tensor(module + ".scales", packed.scales);
-      write_tensor(module + ".qzeros", view_of(zero_points));
-      write_tensor(module + ".g_idx", view_of(groups));
+void ModelWriter::write_floats(const std::string& name, HostView matrix) {
+  if (shard_of_.contains(name) && written_floats_.insert(name).second) write(name, matrix, 0);
+}
+
+void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensors) {
+  const Stage& stage = tensors.stage;
+  write_floats(prefix + stage.norm + ".weight", tensors.part(kNormWeight));
+  write_floats(prefix + stage.norm + ".bias", tensors.part(kNormBias));
+  for (const Linear& linear : stage.linears) {
+    const std::string module = prefix + linear.name;
+    const Range outputs = stage.outputs_of(linear);
+    write_floats(module + ".bias", tensors.part(kBias).col_block(outputs));
+    if (tensors.form.grid) {
+      format_->write({module, stage.inputs, linear.outputs, *tensors.form.grid}, tensors.packed().outputs(outputs),
+                     *this);
+    } else {
+      write_floats(module + ".weight", tensors.dense().row_block(outputs));
     }
   }
-  const TensorTable tensors = layer_tensors(layer);
-  for (const auto& [name, tensor] : tensors) {
-    if (source_.store().has(name)) copy_tensor(name);
+}
+
+void ModelWriter::copy_unwritten(const TensorTable& tensors) {
+  for (const auto& entry : tensors) {
+    const std::string& name = entry.first;
+    if (written_floats_.contains(name) || !source_.store().has(name)) continue;
+    source_.store().stream(
+        name, [&](Index offset, std::span<const std::byte> bytes) { shard_of_.at(name)->write(name, offset, bytes); });
   }
+}
+
+void ModelWriter::write_layer(Index layer, std::span<const HostStage> stages) {
+  const Architecture& model = source_.model();
+  const TensorTable tensors = layer < model.layers ? layer_tensors(layer) : other_tensors();
+  if (!shard_of_.contains(tensors.begin()->first)) add_shard(tensors);
+  fold_steps(model, stages);
+  for (const HostStage& stage : stages) write_stage(model.prefix(layer), stage);
+  copy_unwritten(tensors);
   shard_of_.at(tensors.begin()->first)->file().start_flush();
 }
 
-Index ModelWriter::finish(const Config& config, const fs::path& output) {
-  const TensorTable others = other_tensors();
-  if (!shard_of_.contains(others.begin()->first)) add_shard(others);
-  for (const auto& [name, tensor] : others) copy_tensor(name);
+void ModelWriter::publish_text(const fs::path& target, std::string_view text) const {
+  write_file(staging_ / "file.part", text);
+  publish(staging_ / "file.part", target);
+}
 
-  const fs::path draft = staging_ / "file.part";
-  const auto publish_json = [&](const std::string& name, const OrderedJson& value) {
-    write_file(draft, value.dump(2) + '\n');
-    publish(draft, output / name);
-  };
-  ModelFiles& files = source_.store().files();
-  const std::vector<std::string> copied = side_files(files);
-  for (const std::string& file : copied) {
-    copy_contents(files.path(file), draft);
-    fs::create_directories((output / file).parent_path());
-    publish(draft, output / file);
-  }
-  report_left_out(files, copied);
-
-  Index total = 0;
+void ModelWriter::publish_shards(const fs::path& output) const {
   Json weight_map;
   for (std::size_t i = 0; i < shards_.size(); ++i) {
     const std::string file = shards_.size() == 1
@@ -160,17 +180,36 @@ Index ModelWriter::finish(const Config& config, const fs::path& output) {
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards_.size());
     publish(shards_[i].file().name(), output / file);
     for (const auto& [name, tensor] : shards_[i].tensors()) weight_map[name] = file;
-    total += bytes_in(shards_[i].tensors());
   }
-  if (shards_.size() > 1)
-    publish_json("model.safetensors.index.json", {{"metadata", {{"total_size", total}}}, {"weight_map", weight_map}});
+  const Json index{{"metadata", {{"total_size", bytes()}}}, {"weight_map", weight_map}};
+  if (shards_.size() > 1) publish_text(output / "model.safetensors.index.json", index.dump(2) + '\n');
+}
+
+void ModelWriter::finish(const Config& config, const std::map<std::string, std::string>& documents,
+                         const fs::path& output) {
+  ModelFiles& files = source_.store().files();
+  const std::vector<std::string> copied = side_files(files);
+  for (const SafetensorsWriter& shard : shards_) shard.file().sync();  // a full disk shows before the old model goes
+  remove_model(output);
+  for (const std::string& file : copied) {
+    copy_contents(files.path(file), staging_ / "file.part");
+    fs::create_directories((output / file).parent_path());
+    publish(staging_ / "file.part", output / (documents.contains(file) ? "source-" + file : file));
+  }
+  report_left_out(files, copied);
+  for (const auto& [name, text] : documents) publish_text(output / name, text);
+  publish_shards(output);
 
   OrderedJson values = modernized(config).values();
-  values["quantization_config"] = quantization_config(grid_, source_.model());
-  publish_json("quantize_config.json", values["quantization_config"]);
-  publish_json("config.json", values);
+  if (form_.rotated) values["tie_word_embeddings"] = false;
+  if (form_.usual_grid(source_.model())) {
+    values["quantization_config"] = format_->config(source_.model(), form_);
+    if (format_->name() == "gptq")
+      publish_text(output / "quantize_config.json", values["quantization_config"].dump(2) + '\n');
+  }
+  publish_text(output / "config.json", values.dump(2) + '\n');
+  shards_.clear();  // NFS keeps a folder while a file that was in it is open
   fs::remove(staging_);
-  return total;
 }
 
 }  // namespace gptq

@@ -2,7 +2,6 @@
 
 #include <deque>
 
-#include "storage/output/checkpoint.h"
 #include "storage/weights/model_weights.h"
 #include "storage/weights/safetensors.h"
 
@@ -10,29 +9,40 @@ namespace gptq {
 
 /// Writes the loadable model. Layers go into their shards as they finish, out of sight in `staging`, so that little
 /// is left to do at the end. The folder looks like a model only once it is one.
-class ModelWriter {
+class ModelWriter final : private TensorSink {
  public:
-  ModelWriter(const ModelWeights& source, Grid grid, const fs::path& staging, Index shard_limit = 4 * kGiB);
+  ModelWriter(const ModelWeights& source, ModelForm form, std::unique_ptr<PackedFormat> format, const fs::path& staging,
+              Index shard_limit = 4 * kGiB);
 
-  /// Each layer once. One thread at a time.
-  void write_layer(Index layer, const QuantizedLayer& result);
+  [[nodiscard]] const PackedFormat& format() const { return *format_; }
+  /// Of all tensors.
+  [[nodiscard]] Index bytes() const;
 
-  /// Adds everything that is not quantized, and moves it all into `output`, config.json last.
-  /// Returns the bytes of all tensors.
-  Index finish(const Config& config, const fs::path& output);
+  /// Each layer once, and the ends as in ModelForm::stages. Folds the stages' steps in place. One thread at a time.
+  void write_layer(Index layer, std::span<const HostStage> stages);
+
+  /// Adds what is taken over from the source, and `documents` by their names. Moves it all into `output`, in place of
+  /// any model there, config.json last.
+  void finish(const Config& config, const std::map<std::string, std::string>& documents, const fs::path& output);
 
  private:
   [[nodiscard]] TensorTable layer_tensors(Index layer) const;
   [[nodiscard]] TensorTable other_tensors() const;
   void add_shard(TensorTable tensors);
-  void write_tensor(const std::string& name, HostView matrix) const;
-  void copy_tensor(const std::string& name) const;
+  void write(const std::string& name, HostView rows, Index offset) const override;
+  void write_floats(const std::string& name, HostView matrix);
+  void write_stage(const std::string& prefix, const HostStage& tensors);
+  void copy_unwritten(const TensorTable& tensors);
+  void publish_text(const fs::path& target, std::string_view text) const;
+  void publish_shards(const fs::path& output) const;
 
   const ModelWeights& source_;
-  Grid grid_;
+  ModelForm form_;
+  std::unique_ptr<PackedFormat> format_;
   fs::path staging_;
   std::deque<SafetensorsWriter> shards_;
   std::map<std::string, const SafetensorsWriter*> shard_of_;
+  std::set<std::string> written_floats_;
 };
 
 /// The files that are copied into the output byte for byte: extra chat templates, and all at the top

@@ -1,96 +1,163 @@
-#include "storage/weights/gptq_format.h"
+// The format of AutoGPTQ and GPTQModel. What is written is version 1, which stores each zero point less one.
+
+#include <regex>
 
 #include "kernels/error.h"
+#include "kernels/host_math.h"
+#include "storage/weights/packed_format.h"
 
 namespace gptq {
 namespace {
 
-std::vector<int> dividing_group_sizes(const Architecture& model) {
-  std::vector<int> sizes;
-  for (const int size : {128, 64, 32}) {
-    if (std::ranges::all_of(model.stages(), [&](const Stage& stage) { return stage.inputs % size == 0; }))
-      sizes.push_back(size);
-  }
-  sizes.push_back(kPerRow);
-  return sizes;
-}
+constexpr int kVersionOneShift = -1;
 
-}  // namespace
-
-TensorTable packed_tensors(const std::string& module, Grid grid, Index inputs, Index outputs) {
-  return {{module + ".qweight", TensorInfo::of(DType::i32, {grid.words(inputs), outputs})},
-          {module + ".qzeros", TensorInfo::of(DType::i32, {grid.groups(inputs), grid.words(outputs)})},
-          {module + ".scales", TensorInfo::of(DType::f16, {grid.groups(inputs), outputs})},
-          {module + ".g_idx", TensorInfo::of(DType::i32, {inputs})}};
-}
-
-std::vector<std::int32_t> zero_point_words(Grid grid, Index inputs, Index outputs) {
-  std::vector<std::int32_t> words(grid.groups(inputs) * grid.words(outputs));
-  const auto stored = [&](Index /*output*/) { return grid.zero_point() - 1; };
-  for (Index i = 0; i < std::ssize(words); ++i) {
-    // The pattern repeats after 32 codes, and rows end where it does.
-    words[i] = i < grid.bits ? static_cast<std::int32_t>(packed_word(i, grid.bits, stored)) : words[i - grid.bits];
-  }
-  return words;
-}
-
-std::vector<std::int32_t> group_indices(Grid grid, Index inputs) {
-  std::vector<std::int32_t> groups(inputs);
-  for (Index input = 0; input < inputs; ++input)
-    groups[input] = static_cast<std::int32_t>(input / grid.group_length(inputs));
+std::vector<std::int32_t> plain_groups(const PackedModule& module) {
+  std::vector<std::int32_t> groups(module.inputs);
+  for (Index input = 0; input < module.inputs; ++input)
+    groups[input] = static_cast<std::int32_t>(input / module.grid.group_length(module.inputs));
   return groups;
 }
 
-OrderedJson quantization_config(Grid grid, const Architecture& model) {
-  auto modules = OrderedJson::array();
-  for (const Stage& stage : model.stages()) {
-    auto& names = modules.emplace_back(OrderedJson::array());
-    for (const Linear& linear : stage.linears) names.push_back(linear.name);
+/// Matches a stage's modules, and also the one that vLLM fuses them into.
+std::string pattern_of(const std::string& prefix, const Stage& stage) {
+  std::vector<std::string> names;
+  for (const Linear& linear : stage.linears) names.push_back(linear.name);
+  if (names.size() > 1)
+    names.push_back(names[0].substr(0, names[0].rfind('.') + 1) +
+                    (stage.then == Then::attend ? "qkv_proj" : "gate_up_proj"));
+  return std::regex_replace(fmt::format("{}({})$", prefix, fmt::join(names, "|")), std::regex(R"(\.)"), R"(\.)");
+}
+
+bool is_ever_quantized(const ModelForm& form, std::size_t stage) {
+  return std::ranges::any_of(form.grids, [&](const auto& layer) { return layer[stage].has_value(); });
+}
+
+class GptqFormat final : public PackedFormat {
+ public:
+  explicit GptqFormat(const std::optional<Config>& settings) {
+    if (!settings) return;
+    const char* key = settings->has("checkpoint_format") ? "checkpoint_format" : "format";
+    const std::string version = settings->text(key, "gptq");
+    if (version != "gptq" && version != "gptq_v2") settings->refuse(key, "and only gptq and gptq_v2 are read");
+    settings->refuse_unless("lm_head", false);
+    settings->refuse_unless("is_marlin_format", false);
+    shift_ = version == "gptq" ? kVersionOneShift : 0;
+    // A rule for single modules may change either, so with rules both are read in full.
+    asymmetric_ = !settings->flag("sym", true) || settings->has("dynamic");
+    shuffled_ = settings->flag("desc_act", false) || settings->has("dynamic");
   }
-  return {{"quant_method", "gptq"},
-          {"bits", grid.bits},
-          {"group_size", grid.group_size},
-          {"sym", true},
-          {"desc_act", false},
-          {"checkpoint_format", "gptq"},
-          {"lm_head", false},
-          {"modules_in_block_to_quantize", modules},
-          {"meta", {{"quantizer", {"gptq-dist:" GPTQ_VERSION}}}}};
-}
 
-std::optional<Grid> read_grid(const Config& config) {
-  if (!config.has("quantization_config")) return std::nullopt;
-  const Config settings = config.object("quantization_config");
-  if (settings.text("quant_method") != "gptq") settings.refuse("quant_method", "and only gptq is read");
-  settings.refuse_unless("checkpoint_format", "gptq");
-  settings.refuse_unless("sym", true);
-  settings.refuse_unless("lm_head", false);
-  const bool per_row = settings.has("group_size") && settings.values()["group_size"] == kPerRow;
-  return Grid{static_cast<int>(settings.size("bits")),
-              per_row ? kPerRow : static_cast<int>(settings.size("group_size", 128))};
-}
+  [[nodiscard]] std::string name() const override { return "gptq"; }
 
-int default_group_size(const Architecture& model) {
-  return dividing_group_sizes(model).front();
-}
-
-void check_grid(Grid grid, const Architecture& model) {
-  if (grid.bits != 2 && grid.bits != 3 && grid.bits != 4 && grid.bits != 8) {
-    throw InputError("{} bits are not possible: choose 2, 3, 4 or 8", grid.bits);
+  [[nodiscard]] TensorTable tensors(const PackedModule& module) const override {
+    const Grid grid = module.grid;
+    return {
+        {module.name + ".qweight", TensorInfo::of(DType::i32, {grid.words(module.inputs), module.outputs})},
+        {module.name + ".qzeros", TensorInfo::of(DType::i32, {grid.groups(module.inputs), grid.words(module.outputs)})},
+        {module.name + ".scales", TensorInfo::of(DType::f16, {grid.groups(module.inputs), module.outputs})},
+        {module.name + ".g_idx", TensorInfo::of(DType::i32, {module.inputs})}};
   }
-  for (const Stage& stage : model.stages()) {
-    if (grid.group_size != kPerRow && (grid.group_size <= 0 || stage.inputs % grid.group_size != 0)) {
-      throw InputError("the group size {} does not divide the {} inputs of {}. These do: {} (one group a row).",
-                       grid.group_size, stage.inputs, stage.linears[0].name,
-                       fmt::join(dividing_group_sizes(model), ", "));
-    }
-    for (const Linear& linear : stage.linears) {
-      if (stage.inputs * grid.bits % 32 != 0 || linear.outputs * grid.bits % 32 != 0) {
-        throw InputError("{} is {} x {}, which does not fill whole 32-bit words at {} bits", linear.name,
-                         linear.outputs, stage.inputs, grid.bits);
+
+  void write(const PackedModule& module, const HostPacked& packed, const TensorSink& sink) const override {
+    const std::vector<std::int32_t> plain = plain_groups(module);
+    sink.write(module.name + ".qweight", packed.words, 0);
+    sink.write(module.name + ".scales", packed.scales, 0);
+    sink.write(module.name + ".qzeros", pack_zero_points(module, packed.zeros, kVersionOneShift), 0);
+    sink.write(module.name + ".g_idx", module.grid.shuffled ? packed.groups : view_of(plain), 0);
+  }
+
+  [[nodiscard]] OrderedJson config(const Architecture& model, const ModelForm& form) const override {
+    const Grid usual = form.usual_grid(model).value();
+    const std::vector<Stage> stages = model.stages();
+    auto modules = OrderedJson::array();
+    OrderedJson rules;
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      if (is_ever_quantized(form, i)) {
+        auto& names = modules.emplace_back(OrderedJson::array());
+        for (const Linear& linear : stages[i].linears) names.push_back(linear.name);
+      }
+      for (Index layer = 0; layer < model.layers; ++layer) {
+        const auto grid = form.at(layer, i).grid;
+        if (grid == usual) continue;
+        rules[(grid ? "+:" : "-:") + pattern_of(model.prefix(layer), stages[i])] =
+            grid ? OrderedJson{{"bits", grid->bits}} : OrderedJson::object();
       }
     }
+    OrderedJson settings{{"quant_method", "gptq"},
+                         {"bits", usual.bits},
+                         {"group_size", usual.group_size},
+                         {"sym", !usual.asymmetric},
+                         {"desc_act", usual.shuffled},
+                         {"checkpoint_format", "gptq"},
+                         {"lm_head", false},
+                         {"modules_in_block_to_quantize", modules},
+                         {"meta", {{"quantizer", {"gptq-dist:" GPTQ_VERSION}}}}};
+    if (!rules.is_null()) settings["dynamic"] = rules;
+    return settings;
   }
+
+  [[nodiscard]] std::vector<std::string> refusals(const Architecture& model, const ModelForm& form) const override {
+    const Grid usual = form.usual_grid(model).value();
+    bool mixed = false;
+    bool skips = false;
+    bool uneven = false;
+    int narrowest = 8;
+    bool has_three = false;
+    for (const ModelForm::LayerGrids& layer : form.grids) {
+      for (std::size_t i = 0; i < layer.size(); ++i) {
+        const Grid grid = layer[i].value_or(usual);
+        mixed |= grid != usual;
+        skips |= !layer[i];
+        uneven |= !layer[i] && is_ever_quantized(form, i);
+        narrowest = std::min(narrowest, grid.bits);
+        has_three |= grid.bits == 3;
+      }
+    }
+    const bool odd_groups = std::ranges::count(std::array{kPerRow, 32, 64, 128}, usual.group_size) == 0;
+    std::vector<std::string> found;
+    for (const auto& [applies, text] : std::initializer_list<std::pair<bool, const char*>>{
+             {narrowest < 4, "recent vLLM and SGLang (fewer than 4 bits)"},
+             {has_three, "TGI (3 bits)"},
+             {usual.asymmetric, "recent vLLM, SGLang and GPTQModel's own loader (--asym)"},
+             {usual.shuffled, "recent vLLM (--act-order)"},
+             {odd_groups, "recent vLLM, SGLang and TGI (this group size)"},
+             {mixed, "transformers and TGI (mixed widths)"},
+             {uneven, "transformers (a module that only some layers skip)"},
+             {skips, "TGI (skipped modules)"}}) {
+      if (applies) found.emplace_back(text);
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::optional<Grid> grid_of(const TensorStore& store, const PackedModule& module) const override {
+    if (!store.has(module.name + ".qweight")) return std::nullopt;
+    Grid grid = implied_grid(module, store.info(module.name + ".qweight").length(0),
+                             store.info(module.name + ".scales").length(0));
+    grid.asymmetric = asymmetric_;
+    grid.shuffled = shuffled_;
+    return grid;
+  }
+
+  void read(const TensorStore& store, const PackedModule& module, const HostPacked& target) const override {
+    convert(read_matrix(store, module.name + ".qweight", DType::i32), target.words);
+    convert(read_matrix(store, module.name + ".scales", DType::f16), target.scales);
+    unpack_zero_points(module, read_matrix(store, module.name + ".qzeros", DType::i32), shift_, target.zeros);
+    const HostMatrix groups = read_matrix(store, module.name + ".g_idx", DType::i32);
+    if (module.grid.shuffled) return convert(groups, target.groups);
+    if (!std::ranges::equal(groups.span<std::int32_t>(), plain_groups(module)))
+      throw InputError("{} has shuffled groups, but the config's desc_act is false", module.name);
+  }
+
+ private:
+  int shift_ = kVersionOneShift;
+  bool asymmetric_ = false;
+  bool shuffled_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<PackedFormat> make_gptq_format(const std::optional<Config>& settings) {
+  return std::make_unique<GptqFormat>(settings);
 }
 
 }  // namespace gptq

@@ -24,6 +24,8 @@ struct TensorInfo {
   /// A tensor that is yet to be given a place.
   static TensorInfo of(DType type, const Shape& shape);
 
+  /// Zero if it has no such dimension.
+  [[nodiscard]] Index length(std::size_t dimension) const { return dimension < shape.size() ? shape[dimension] : 0; }
   /// Empty for a type that we only ever copy.
   [[nodiscard]] std::optional<DType> type() const;
 };

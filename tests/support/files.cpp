@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <random>
+#include <thread>
 
 #include "bench/random_model.h"
 #include "kernels/host_math.h"
@@ -123,6 +124,15 @@ std::string gzipped(const std::string& text) {
   packed.resize(stream.total_out);
   deflateEnd(&stream);
   return packed;
+}
+
+bool eventually(const std::function<bool()>& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return true;
 }
 
 void flip_byte(const fs::path& file, Index offset) {

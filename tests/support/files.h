@@ -66,6 +66,9 @@ std::string as_json_lines(const Samples& samples);
 std::string some_text(Index bytes);
 std::string gzipped(const std::string& text);
 
+/// Asks again and again, for up to a minute.
+bool eventually(const std::function<bool()>& holds);
+
 void flip_byte(const fs::path& file, Index offset);
 
 }  // namespace gptq::test

@@ -1,0 +1,169 @@
+#include "coordinator/choices.h"
+
+#include <cmath>
+#include <regex>
+
+#include "kernels/error.h"
+#include "storage/weights/packed_format.h"
+
+namespace gptq {
+namespace {
+
+/// Bits, or none to leave a stage in floats.
+struct Rule {
+  std::string option;
+  std::regex pattern;
+  std::optional<int> bits;
+};
+
+Rule make_rule(const std::string& option, const std::string& pattern, std::optional<int> bits) {
+  constexpr std::size_t kLongest = 1024;
+  if (pattern.size() > kLongest) throw InputError("a pattern may have up to {} characters", kLongest);
+  try {
+    return {option, std::regex(pattern), bits};
+  } catch (const std::regex_error& error) {
+    throw InputError("{} is not a regular expression: {}", option, error.what());
+  }
+}
+
+std::vector<Rule> rules_of(const QuantizeOptions& options) {
+  std::vector<Rule> rules;
+  for (const std::string& pattern : options.skip)
+    rules.push_back(make_rule(fmt::format("--skip '{}'", pattern), pattern, {}));
+  for (const std::string& text : options.overrides) {
+    if (text.size() < 2 || text[text.size() - 2] != '=' ||
+        std::string_view("2348").find(text.back()) == std::string::npos)
+      throw InputError("--override '{}' must end in =2, =3, =4 or =8", text);
+    rules.push_back(
+        make_rule(fmt::format("--override '{}'", text), text.substr(0, text.size() - 2), text.back() - '0'));
+  }
+  return rules;
+}
+
+/// By layer and stage, the first rule that matches any of its linears, or null.
+std::vector<const Rule*> match_rules(const std::vector<Rule>& rules, const Architecture& model) {
+  const std::vector<Stage> stages = model.stages();
+  std::vector<const Rule*> chosen(model.layers * stages.size());
+  for (const Rule& rule : rules) {
+    bool matched = !rule.bits && (std::regex_search(model.names.head, rule.pattern) ||
+                                  std::regex_search(model.names.embedding, rule.pattern));
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      const std::string prefix = model.prefix(static_cast<Index>(i / stages.size()));
+      const auto matches = [&](const Linear& linear) { return std::regex_search(prefix + linear.name, rule.pattern); };
+      if (std::ranges::none_of(stages[i % stages.size()].linears, matches)) continue;
+      matched = true;
+      if (chosen[i] == nullptr) chosen[i] = &rule;
+    }
+    if (!matched)
+      throw InputError("{} matches no module. They have names such as {}{}.", rule.option, model.prefix(0),
+                       stages.back().linears[0].name);
+  }
+  return chosen;
+}
+
+Grid usual_grid(const QuantizeOptions& options, const Architecture& model) {
+  const int group_size = options.group_size.value_or(default_group_size(model));
+  // A survey says most about the widths near the one that it tries.
+  const int bits = options.target_bits ? std::min(4, static_cast<int>(*options.target_bits)) : options.bits;
+  return {bits, group_size, options.asymmetric, options.act_order && group_size != kPerRow};
+}
+
+// The figures were measured: see docs/recipes.md.
+Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
+  const bool groups_fit_panels = grid.group_size > 0 && panel_width(0) % grid.group_size == 0;
+  Recipe recipe{.equalization = options.equalize ? 0.125 : 0};
+  if (options.recipe == "best") {
+    // Rotated inputs are all about as heavy, so they lose nothing by being rounded group by group.
+    recipe.conditioning = {.damping = 0.03F,
+                           .kept_together = groups_fit_panels && !grid.shuffled ? grid.group_size : 1};
+    recipe.rounding = {.scales_wait = groups_fit_panels, .polishes = 2};
+    recipe.equalization = 0.18;
+    recipe.follows = true;
+  } else if (options.recipe == "classic") {
+    if (grid.group_size != kPerRow && !groups_fit_panels)
+      throw InputError("--recipe classic needs a group size that divides {}, or -1", panel_width(0));
+    recipe.conditioning = {.damping = 0.01F, .damps_by_mean = true, .heaviest_first = options.act_order};
+    recipe.rounding = {ScaleAim::exact_range, groups_fit_panels};
+    recipe.sink_weight = 0;
+  } else if (options.recipe == "rtn") {
+    for (const auto& [given, name] : {std::pair{options.act_order, "--act-order"},
+                                      {options.damping.has_value(), "--damp"},
+                                      {options.equalize, "--equalize"},
+                                      {options.target_bits.has_value(), "--target-bits"}}) {
+      if (given) throw InputError("{} needs calibration, which --recipe rtn does without", name);
+    }
+    recipe = {.calibrates = false, .rounding = {ScaleAim::full_range}};
+  }
+  if (options.damping) recipe.conditioning.damping = static_cast<float>(*options.damping);
+  return recipe;
+}
+
+}  // namespace
+
+QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored) {
+  const Grid usual = usual_grid(options, model);
+  const std::vector<Stage> stages = model.stages();
+  const std::vector<Rule> rules = rules_of(options);
+  const std::vector<const Rule*> chosen = match_rules(rules, model);
+  ModelForm form{stored, {}, options.recipe == "best"};
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (i % stages.size() == 0) form.grids.emplace_back();
+    std::optional<Grid>& grid = form.grids.back().emplace_back();
+    if (chosen[i] != nullptr && !chosen[i]->bits) continue;
+    grid = usual;
+    if (chosen[i] != nullptr) grid->bits = chosen[i]->bits.value();
+    check_grid(*grid, stages[i % stages.size()], model);
+    // Widths that fill whole words at 3 bits do so at any number of bits.
+    if (options.target_bits && chosen[i] == nullptr)
+      check_grid({3, usual.group_size}, stages[i % stages.size()], model);
+  }
+  return {model, form, choose_recipe(options, usual)};
+}
+
+std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model) {
+  const std::vector<Rule> rules = rules_of(options);
+  const std::vector<const Rule*> chosen = match_rules(rules, model);
+  return {chosen.begin(), chosen.end()};
+}
+
+OrderedJson deciding_options(const QuantizeOptions& options, const Architecture& model) {
+  OrderedJson settings{{"--recipe", options.recipe}, {"--group-size", usual_grid(options, model).group_size}};
+  if (options.target_bits) settings["--target-bits"] = *options.target_bits;
+  if (!options.target_bits) settings["--bits"] = options.bits;
+  if (options.asymmetric) settings["--asym"] = true;
+  if (options.act_order) settings["--act-order"] = true;
+  if (options.equalize && options.recipe != "best") settings["--equalize"] = true;
+  if (options.damping) settings["--damp"] = *options.damping;
+  if (!options.skip.empty()) settings["--skip"] = options.skip;
+  if (!options.overrides.empty()) settings["--override"] = options.overrides;
+  return settings;
+}
+
+std::string describe_grids(const Architecture& model, const ModelForm& form) {
+  const auto usual = form.usual_grid(model);
+  if (!usual) return "nothing rounded";
+  Index skipped = 0;
+  const std::vector<Stage> stages = model.stages();
+  for (const ModelForm::LayerGrids& layer : form.grids) {
+    for (std::size_t i = 0; i < layer.size(); ++i) skipped += layer[i] ? 0 : std::ssize(stages[i].linears);
+  }
+  const double bits = form.mean_bits(model);
+  return fmt::format(
+      "{}, {}{}{}{}",
+      bits == usual->bits ? fmt::format("{} bits", usual->bits) : fmt::format("{:.2f} bits on average", bits),
+      usual->group_size == kPerRow ? "one scale a row" : fmt::format("groups of {}", usual->group_size),
+      usual->asymmetric ? ", asymmetric" : "", usual->shuffled ? ", act-order" : "",
+      skipped > 0 ? fmt::format(", {} module{} skipped", skipped, skipped == 1 ? "" : "s") : "");
+}
+
+std::string describe_rewrite(const ModelForm& form, bool equalized) {
+  if (form.rotated) {
+    return "The model is rewritten into an equivalent one: its residual stream is rotated, its norms change, and a "
+           "tied head is untied. "
+           "Merge adapters first; none made for the original fits it, nor a draft model that reads its hidden states.";
+  }
+  return equalized ? "Its norms and linears are rescaled. Merge adapters first; none made for the original fits it."
+                   : "";
+}
+
+}  // namespace gptq

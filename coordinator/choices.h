@@ -1,0 +1,26 @@
+#pragma once
+
+// From the options of `quantize` to what they mean for one model.
+
+#include "coordinator/options.h"
+#include "worker/quantize.h"
+
+namespace gptq {
+
+/// A job without its samples. With --target-bits, the stages that are not settled have a provisional width.
+/// Throws an InputError for options that do not fit the model or each other.
+QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored);
+
+/// By layer and stage: whether --skip or --override has settled it.
+std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model);
+
+/// The options that decide the result, but for calibration, with their defaults filled in.
+OrderedJson deciding_options(const QuantizeOptions& options, const Architecture& model);
+
+/// Such as "4 bits, groups of 128".
+std::string describe_grids(const Architecture& model, const ModelForm& form);
+
+/// What is not as in the original but for the linears. Empty if nothing.
+std::string describe_rewrite(const ModelForm& form, bool equalized);
+
+}  // namespace gptq

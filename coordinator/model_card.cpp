@@ -1,0 +1,64 @@
+#include <regex>
+#include <sstream>
+
+#include "coordinator/report.h"
+#include "coordinator/units.h"
+
+namespace gptq {
+namespace {
+
+/// Someone else's text as Markdown that shows it as it is, on one line.
+std::string literal(std::string_view text) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (std::string_view(R"(\`*_[]<>#|&~$!)").find(letter) != std::string::npos) escaped += '\\';
+    escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+  }
+  return escaped;
+}
+
+/// The lines of a card's front matter that name its licence, which binds the quantized model too.
+std::string licence_lines(const std::string& card) {
+  const std::regex fence("(\xEF\xBB\xBF)?---\\s*");
+  const std::regex licence(R"((license(_name|_link)?: +[-\w.:/'"]+)\s*)");
+  constexpr std::size_t kLongestLine = 512;
+  std::istringstream lines(card);
+  std::string kept;
+  int fences = 0;
+  for (std::string line; fences < 2 && std::getline(lines, line);) {
+    line.resize(std::min(line.size(), kLongestLine));
+    std::smatch found;
+    if (std::regex_match(line, fence)) ++fences;
+    if (fences == 0 && line.find_first_not_of(" \r") != std::string::npos) break;
+    if (std::regex_match(line, found, licence)) kept += found.str(1) + '\n';
+  }
+  return kept;
+}
+
+std::string loading_code(const OrderedJson& report) {
+  if (report["model_type"] == "falcon" && report["format"] == "gptq")
+    return "from gptqmodel import GPTQModel\n\nmodel = GPTQModel.load(\"PATH\")";
+  return fmt::format(
+      "from transformers import AutoModelForCausalLM  # needs {}\n\nmodel = "
+      "AutoModelForCausalLM.from_pretrained(\"PATH\", device_map=\"auto\")",
+      report["format"] == "gptq" ? "optimum and gptqmodel" : "compressed-tensors");
+}
+
+}  // namespace
+
+std::string model_card(const OrderedJson& report, const std::string& source_card) {
+  std::string card = "---\n";
+  if (report["from_hub"] == true)
+    card += fmt::format("base_model: {}\nbase_model_relation: quantized\n", report["model"].dump());
+  card += fmt::format("{}tags: [{}]\n---\n\n", licence_lines(source_card), report["format"].get<std::string>());
+  card += fmt::format("# {}, quantized\n\nMade with gptq-dist {}. {}\n\n| | |\n| --- | --- |\n",
+                      literal(report["model"].get<std::string>()), GPTQ_VERSION, report["rewrite"].get<std::string>());
+  for (const auto& [label, text] : summary_of(report)) card += fmt::format("| {} | {} |\n", label, literal(text));
+  card += fmt::format(
+      "\n## Loading\n\nWith PATH this folder or its name on the hub, `vllm serve PATH`, or:\n\n```python\n{}\n```\n\n",
+      loading_code(report));
+  card += "`report.html` and `report.json` have the error of every module.";
+  return card + (source_card.empty() ? "\n" : " The original's card is [source-README.md](source-README.md).\n");
+}
+
+}  // namespace gptq

@@ -1,0 +1,120 @@
+#include "coordinator/report.h"
+
+#include <cmath>
+
+#include "coordinator/choices.h"
+#include "coordinator/quantize_plan.h"
+#include "coordinator/units.h"
+
+namespace gptq {
+namespace {
+
+OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, const JobRecord& job,
+                        const std::vector<OrderedJson>& layers) {
+  const Architecture& model = source.model();
+  Index source_bytes = 0;
+  for (const auto& [name, tensor] : source.store().table()) source_bytes += tensor.bytes;
+  OrderedJson options = OrderedJson::object();
+  for (const auto& [name, value] : job.settings.items()) {
+    if (name.starts_with("--") && name != "--calibration") options[name] = value;
+  }
+  const bool equalized = options.contains("--equalize") || options.value("--recipe", "") == "best";
+
+  OrderedJson report{
+      {"version", GPTQ_VERSION},
+      {"model", job.about["name"]},
+      {"from_hub", job.about["from_hub"]},
+      {"model_type", job.about["model_type"]},
+      {"format", writer.format().name()},
+      {"options", options},
+      {"grids", describe_grids(model, job.form)},
+      {"mean_bits", job.form.mean_bits(model)},
+      {"rewrite", describe_rewrite(job.form, equalized)},
+      {"refused_by", loaders_that_refuse(writer.format(), model, job.form)},
+      {"calibration",
+       {{"source", job.about["calibration"]}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)}}},
+      {"source_bytes", source_bytes},
+      {"bytes", writer.bytes()},
+      {"quality", layers.back().value("quality", OrderedJson())}};
+  if (!report["quality"].is_null()) report["quality"]["held_out"] = job.about["held_out"];
+  OrderedJson phases;
+  for (const OrderedJson& layer : layers) {
+    for (const auto& [phase, seconds] : layer["phases"].items())
+      phases[phase] = (phases.contains(phase) ? phases[phase].get<double>() : 0) + seconds.get<double>();
+  }
+  report["phases"] = phases;
+  for (Index layer = 0; layer < model.layers; ++layer)
+    report["layers"].push_back(
+        {{"layer", layer}, {"seconds", layers[layer]["seconds"]}, {"modules", layers[layer]["modules"]}});
+  return report;
+}
+
+}  // namespace
+
+OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const Config& config, const JobRecord& job,
+                          const std::vector<OrderedJson>& layers, const fs::path& output) {
+  OrderedJson report = make_report(writer, source, job, layers);
+  ModelFiles& files = source.store().files();
+  const std::string source_card = files.has("README.md") ? read_file(files.path("README.md")) : "";
+  writer.finish(config,
+                {{"README.md", model_card(report, source_card)},
+                 {"report.html", report_page(report)},
+                 {"report.json", report.dump(2) + '\n'}},
+                output);
+  return report;
+}
+
+double number_in(const OrderedJson& value) {
+  return value.is_number() ? value.get<double>() : NAN;
+}
+
+double mean_error(const OrderedJson& layer, const char* key) {
+  double sum = 0;
+  double count = 0;
+  for (const OrderedJson& module : layer["modules"]) {
+    if (module["bits"].is_null()) continue;
+    sum += number_in(module[key]);
+    ++count;
+  }
+  return sum / std::max(count, 1.0);
+}
+
+std::string describe_sizes(const OrderedJson& report) {
+  return fmt::format("{} before, {} after ({:.0f}%)", format_size(report["source_bytes"]), format_size(report["bytes"]),
+                     100 * report["bytes"].get<double>() / report["source_bytes"].get<double>());
+}
+
+std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& report) {
+  std::vector<std::string> options;
+  for (const auto& [name, value] : report["options"].items()) {
+    for (const OrderedJson& one : value.is_array() ? value : OrderedJson::array({value})) {
+      const std::string text = one.is_string() ? one.get<std::string>() : one.dump();
+      options.push_back(one == true ? name
+                                    : fmt::format(fmt::runtime(value.is_array() ? "{} '{}'" : "{} {}"), name, text));
+    }
+  }
+  const OrderedJson& calibration = report["calibration"];
+  std::vector<std::pair<std::string, std::string>> rows{
+      {"Weights", fmt::format("{}, as {}", report["grids"].get<std::string>(), report["format"].get<std::string>())},
+      {"Options", fmt::format("{}", fmt::join(options, " "))},
+      {"Size", describe_sizes(report)}};
+  if (!report["quality"].is_null()) {
+    rows.emplace_back("Calibration",
+                      fmt::format("{} samples, {} tokens, from {}", calibration["samples"].get<Index>(),
+                                  calibration["tokens"].get<Index>(), calibration["source"].get<std::string>()));
+    rows.emplace_back("Quality", describe_quality(report["quality"]));
+  }
+  if (!report["refused_by"].empty())
+    rows.emplace_back("Will not load in",
+                      fmt::format("{}", fmt::join(report["refused_by"].get<std::vector<std::string>>(), "; ")));
+  return rows;
+}
+
+std::string describe_quality(const OrderedJson& quality) {
+  return fmt::format("KL {:.3g} from the original, perplexity {:.2f} against its {:.2f}, on {} {}",
+                     number_in(quality["kl"]), number_in(quality["perplexity"]),
+                     number_in(quality["reference_perplexity"]), quality["tokens"].get<Index>(),
+                     quality["held_out"] == true ? "held-out calibration tokens" : "tokens that calibration used too");
+}
+
+}  // namespace gptq

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/factor.h"
+
+namespace gptq {
+
+/// Ridge regression towards the original model: with D what the outputs lack and `pull` = XᵀD, f32 [inputs, outputs],
+/// adds strength · pullᵀ (L·Lᵀ)⁻¹ to `weights`, float [outputs, inputs]. The factor must have its inverse tiles.
+void follow(Backend& backend, const Factor& factor, DeviceView pull, float strength, DeviceView weights);
+
+}  // namespace gptq

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "model/stage_tensors.h"
+
+namespace gptq {
+
+/// Rewrites a model, a stage at a time, into an equivalent one whose residual stream and attention values are turned
+/// by orthogonal matrices. That spreads every outlier over all channels. The norms' weights go into the linears, since
+/// only a norm without them commutes with a rotation.
+class Rotation {
+ public:
+  Rotation(Backend& backend, const Architecture& model);
+
+  /// A layer's stage, the head or the embedding, as floats.
+  void apply(const DeviceStage& tensors) const;
+  /// Rows of the embedding.
+  void apply(DeviceView embeddings) const;
+
+  /// A LayerNorm's bias has to be divided by its weight, which must not blow it up.
+  static bool can_fold(const HostStage& tensors);
+
+ private:
+  void fold_norm(const DeviceStage& tensors) const;
+
+  Backend& backend_;
+  HeadLayout heads_;
+  DeviceMatrix residual_;
+  DeviceMatrix values_;
+};
+
+}  // namespace gptq

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+
+#include "model/model_form.h"
+#include "storage/weights/tensor_store.h"
+
+namespace gptq {
+
+/// One quantized linear in a model's files.
+struct PackedModule {
+  std::string name;
+  Index inputs = 0;
+  Index outputs = 0;
+  Grid grid;
+};
+
+/// Takes the contents of tensors, each in its own type.
+class TensorSink {
+ public:
+  virtual ~TensorSink() = default;
+  /// `offset` counts bytes.
+  virtual void write(const std::string& name, HostView rows, Index offset) const = 0;
+};
+
+/// A way to lay out quantized linears in safetensors files, and to say so in config.json.
+class PackedFormat {
+ public:
+  virtual ~PackedFormat() = default;
+
+  /// As `quant_method` and --format spell it.
+  [[nodiscard]] virtual std::string name() const = 0;
+
+  /// The tensors that stand for the module's weight.
+  [[nodiscard]] virtual TensorTable tensors(const PackedModule& module) const = 0;
+  virtual void write(const PackedModule& module, const HostPacked& packed, const TensorSink& sink) const = 0;
+  /// The object that goes under `quantization_config`. The form has at least one grid.
+  [[nodiscard]] virtual OrderedJson config(const Architecture& model, const ModelForm& form) const = 0;
+  /// The loaders that will refuse such a model, each with the reason.
+  [[nodiscard]] virtual std::vector<std::string> refusals(const Architecture& model, const ModelForm& form) const = 0;
+
+  /// From the module's tensors; its own `grid` is not read. Empty if it is stored as floats.
+  [[nodiscard]] virtual std::optional<Grid> grid_of(const TensorStore& store, const PackedModule& module) const = 0;
+  virtual void read(const TensorStore& store, const PackedModule& module, const HostPacked& target) const = 0;
+};
+
+/// `settings` is the `quantization_config` of a model that is to be read. Options that are not implemented are refused.
+std::unique_ptr<PackedFormat> make_gptq_format(const std::optional<Config>& settings = {});
+std::unique_ptr<PackedFormat> make_compressed_tensors_format(const std::optional<Config>& settings = {});
+
+/// For writing.
+std::unique_ptr<PackedFormat> format_named(const std::string& name);
+/// For reading. Null if the model is not quantized.
+std::unique_ptr<PackedFormat> format_of(const Config& config);
+
+/// Throws an InputError, naming the sizes that would work, if a stage's widths do not fit the grid.
+void check_grid(Grid grid, const Stage& stage, const Architecture& model);
+/// The largest usual group size that divides every width of the model.
+int default_group_size(const Architecture& model);
+
+// What the formats share.
+
+/// The width and the group size that a module's numbers of words and of scales imply.
+Grid implied_grid(const PackedModule& module, Index words_per_output, Index scales_per_output);
+/// i32 [groups, words of outputs]: each zero point plus `shift`, packed along the outputs.
+HostMatrix pack_zero_points(const PackedModule& module, HostView zeros, int shift);
+/// The reverse, into f16 `zeros`. On a symmetric grid there are none, and all must be the middle code.
+void unpack_zero_points(const PackedModule& module, HostView words, int shift, HostView zeros);
+/// A whole tensor of two dimensions, or one, as `type`.
+HostMatrix read_matrix(const TensorStore& store, const std::string& name, DType type);
+
+}  // namespace gptq

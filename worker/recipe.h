@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/solver.h"
+
+namespace gptq {
+
+/// Everything that tells one way of quantizing from another, but for the grids and the rotation, which are in
+/// ModelForm.
+struct Recipe {
+  bool calibrates = true;
+  Conditioning conditioning;
+  Rounding rounding;
+  /// A sample's first token becomes the attention sink: most heads of every later token read its key and value, and it
+  /// looks nothing like them. In attention's Hessian it counts for this share of the sample, beside itself.
+  float sink_weight = 0.1F;
+  double equalization = 0;  ///< The power in choose_steps, or zero for none.
+  bool follows = false;     ///< Aims each stage at the original model's outputs, which takes a second stream.
+
+  [[nodiscard]] bool equalizes() const { return equalization > 0; }
+};
+
+}  // namespace gptq

@@ -1,0 +1,147 @@
+#include "worker/watch.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <filesystem>
+#include <mutex>
+
+#include "kernels/error.h"
+#include "model/json.h"
+#include "storage/folder_lock.h"
+#include "worker/world.h"
+
+namespace gptq {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Silence is counted in the thread's own ticks, so a job that is suspended as a whole finds nobody missing.
+constexpr auto kTick = 100ms;
+constexpr int kTicksPerSecond = 1s / kTick;
+constexpr int kTicksPerBeat = 3;
+
+/// Last words are sent under this tag plus the exit code, and so is the order to leave.
+enum Tag : int { kBeat = 0, kLastWords = 256, kLeave = 512 };
+
+int deadline_seconds() {
+  const char* setting = std::getenv("GPTQ_RANK_TIMEOUT");
+  if (setting == nullptr) return 60;
+  char* end = nullptr;
+  const long seconds = std::strtol(setting, &end, 10);
+  if (*end != '\0' || seconds < 1 || seconds > 86400)
+    throw InputError("GPTQ_RANK_TIMEOUT is '{}', but must be from 1 to 86400 seconds", setting);
+  return static_cast<int>(seconds);
+}
+
+/// Ranks that agree on this mean the same process by the same number.
+std::string process_namespace(const World& world) {
+  std::error_code unknown;
+  const std::string name = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
+  return unknown ? std::to_string(world.rank()) : fmt::format("{} {}", world.host(), name);
+}
+
+}  // namespace
+
+Watch::Watch(const World& world) : rank_(world.rank()) {
+  MPI_Comm_dup(MPI_COMM_WORLD, &channel_);
+  deadline_seconds_ = std::stoi(world.broadcast(world.is_root() ? std::to_string(deadline_seconds()) : ""));
+  std::vector<std::string> namespaces;
+  for (const std::string& text : world.all_gather(Json{host_name(), getpid(), process_namespace(world)}.dump())) {
+    const Json peer = Json::parse(text);
+    peers_.push_back({peer[0], peer[1]});
+    namespaces.push_back(peer[2]);
+  }
+  for (int step = world.size() - 1; step > 0; --step) {
+    const int other = (rank_ + step) % world.size();
+    if (namespaces[other] == namespaces[rank_]) neighbour_ = other;
+  }
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+void Watch::run(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any pause;
+  while (!pause.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
+    read_messages();
+    exchange_beats();
+    check_neighbour();
+  }
+}
+
+void Watch::read_messages() {
+  for (int arrived = 0;;) {
+    MPI_Status status;
+    // The first probe may only fetch what has arrived.
+    for (int probe = 0; probe < 2; ++probe) MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, channel_, &arrived, &status);
+    if (arrived == 0) return;
+    int length = 0;
+    MPI_Get_count(&status, MPI_CHAR, &length);
+    std::string text(length, ' ');
+    MPI_Recv(text.data(), length, MPI_CHAR, status.MPI_SOURCE, status.MPI_TAG, channel_, MPI_STATUS_IGNORE);
+    peers_[status.MPI_SOURCE].silent_ticks = 0;
+    if (status.MPI_TAG >= kLeave) std::_Exit(status.MPI_TAG - kLeave);
+    if (status.MPI_TAG >= kLastWords) end_from_here(status.MPI_TAG - kLastWords, text);
+  }
+}
+
+// The root watches all the others, and they watch the root. They give up on it one after another, so one reports it.
+void Watch::exchange_beats() {
+  const bool beats = ticks_++ % kTicksPerBeat == 0;
+  const int patience = (deadline_seconds_ + std::max(0, 2 * (rank_ - 1))) * kTicksPerSecond;
+  for (int other = 0; other < std::ssize(peers_); ++other) {
+    if ((other == 0) == (rank_ == 0)) continue;
+    if (beats) send(other, kBeat, "");
+    if (++peers_[other].silent_ticks > patience)
+      report_lost(other, fmt::format("has not answered for {} s", patience / kTicksPerSecond));
+  }
+}
+
+// A process that is gone needs no deadline. The few ticks let an order to leave, which would explain it, arrive first.
+void Watch::check_neighbour() {
+  if (!neighbour_ || kill(peers_[*neighbour_].process, 0) == 0 || errno != ESRCH) return;
+  if (++neighbour_missing_ticks_ > 3) report_lost(*neighbour_, "has died");
+}
+
+void Watch::send(int rank, int tag, const std::string& text) const {
+  // Never waited for, as the rank may be frozen. Only last words have a text, and their sender never returns.
+  MPI_Request request{};
+  MPI_Isend(text.data(), static_cast<int>(text.size()), MPI_CHAR, rank, tag, channel_, &request);
+  MPI_Request_free(&request);
+}
+
+void Watch::report_lost(int rank, const std::string& how) const {
+  const std::string message =
+      fmt::format("rank {} (process {} on {}) {}", rank, peers_[rank].process, peers_[rank].host, how);
+  rank == 0 ? end_from_here(kExitFailure, message) : end_job(kExitFailure, message);
+}
+
+void Watch::end_job(int code, const std::string& message) const {
+  if (rank_ != 0) {
+    send(0, kLastWords + code, message);
+    // The root ends the job long before, unless it is gone too. Probing moves the message along.
+    for (int tick = 0, arrived = 0; tick < 5 * kTicksPerSecond; ++tick) {
+      std::this_thread::sleep_for(kTick);
+      MPI_Status status;
+      for (const int ordered : {kExitFailure, kExitBadInput, kExitStopped}) {
+        MPI_Iprobe(MPI_ANY_SOURCE, kLeave + ordered, channel_, &arrived, &status);
+        if (arrived != 0) std::_Exit(ordered);
+      }
+    }
+  }
+  end_from_here(code, message);
+}
+
+void Watch::end_from_here(int code, const std::string& message) const {
+  log_last_words(code, message);
+  for (int other = 0; other < std::ssize(peers_); ++other) {
+    if (other != rank_) send(other, kLeave + code, "");
+  }
+  std::this_thread::sleep_for(3 * kTick);
+  if (code == kExitFailure) MPI_Abort(MPI_COMM_WORLD, code);  // has the launcher kill a rank that cannot leave
+  std::_Exit(code);
+}
+
+}  // namespace gptq
