@@ -56,7 +56,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   const DType compute = resources.traits.compute_type(job.form.type);
   const MachineRates rates = assumes_gpu ? kAssumedRates : measure_rates(*session.rank.backend, compute);
   const auto flops = count_flops(resources, job);
-  double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kCheck]) / rates.compute +
+  double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute +
                    (flops[kFactor] + flops[kSolve]) / rates.f32;
   if (options.target_bits)
     seconds +=
@@ -75,7 +75,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   const std::string rewrite = describe_rewrite(job.form, job.recipe.equalizes());
   if (options.json) {
     OrderedJson by_phase;
-    for (const Phase phase : {kHessian, kFactor, kSolve, kForward, kFollow, kCheck})
+    for (const Phase phase : {kHessian, kFactor, kSolve, kForward, kFollow, kQuality})
       by_phase[kPhaseNames[phase]] = flops[phase];
     fmt::print("{}\n", OrderedJson{{"device", device},
                                    {"compute_type", name_of(compute)},

@@ -21,11 +21,11 @@ class Slurm : public WithProgram {
   /// Submits the job, runs `meanwhile` once it has done a layer, and prints how it ended. Returns that and its log.
   [[nodiscard]] Outcome submit(const std::string& options, const std::string& meanwhile) const {
     write("steps.sh", fmt::format(R"sh(
-      await() {{ for _ in $(seq 20000); do eval "$1" && return; sleep 0.01; done; echo "never: $1"; exit 1; }}
+      await() {{ while ((SECONDS < 240)); do eval "$1" && return; sleep 0.01; done; echo "never: $1"; exit 1; }}
       GPTQ_DIST='{}' sbatch --quiet --ntasks 2 {} '{}' model --calibration tokens.jsonl -o out
-      await '[ -e out/checkpoint/layer-0001.h5 ]'
+      await '[ -e out/checkpoint/layer-0001.h5 ] || grep -qs error: gptq-dist-1.log'
       {}
-      await '[ -z "$(squeue --noheader)" ]'
+      await 'sleep 0.2; [ -z "$(squeue --noheader)" ]'
       scontrol show job 1 | grep -Eo '(JobState|Restarts)=\w+'
       cat gptq-dist-1.log >&2)sh",
                                   program_, options, fixtures() / "../../deploy/slurm/quantize.sbatch", meanwhile));

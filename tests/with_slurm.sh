@@ -5,6 +5,7 @@ set -euo pipefail
 [[ -n ${IN_SLURM_HOST:-} ]] || IN_SLURM_HOST=1 exec unshare --net --uts --pid --mount-proc --kill-child "$0" "$@"
 
 hostname localhost
+mount -t tmpfs none /dev/shm  # Open MPI names its segments by host and job, which two such clusters share
 ip link set lo up
 # Slurm resolves no name on a host that has only the loopback address.
 ip link add first type veth peer name second
@@ -46,5 +47,5 @@ for _ in {1..300}; do
   [[ $(sinfo --noheader --format=%T 2>/dev/null) == idle ]] && break
   sleep 0.1
 done
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader OMPI_MCA_mpi_yield_when_idle=1
+export TMPDIR=$home/tmp OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader OMPI_MCA_mpi_yield_when_idle=1
 "$@"

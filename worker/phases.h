@@ -10,10 +10,22 @@
 
 namespace gptq {
 
-enum Phase : std::uint8_t { kLoad, kHessian, kReduce, kFactor, kSolve, kForward, kFollow, kCheck, kSpill, kPhases };
+enum Phase : std::uint8_t {
+  kLoad,
+  kHessian,
+  kReduce,
+  kFactor,
+  kSolve,
+  kForward,
+  kFollow,
+  kErrors,
+  kQuality,
+  kSpill,
+  kPhases
+};
 
-inline constexpr std::array<std::string_view, kPhases> kPhaseNames{"load",    "hessian", "reduce", "factor", "solve",
-                                                                   "forward", "follow",  "check",  "spill"};
+inline constexpr std::array<std::string_view, kPhases> kPhaseNames{"load",    "hessian", "reduce", "factor",  "solve",
+                                                                   "forward", "follow",  "errors", "quality", "spill"};
 
 inline double seconds_now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

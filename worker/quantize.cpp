@@ -60,7 +60,7 @@ class LayerLoop {
     const Downloads downloads = spill(result);
     const auto errors = measure_errors(worker_, std::exchange(source, {}), result,
                                        job_.recipe.calibrates ? &stream(kHeldOut) : nullptr);
-    meter_.charge(kCheck);
+    meter_.charge(kErrors);
     run_quantized(layer, index, result);
     describe(result, errors, damping, meter_.total() - start, modules);
   }
@@ -92,7 +92,7 @@ class LayerLoop {
     if (!job_.recipe.calibrates) return {};
     const StageWeights weights = unpack(worker_.backend, source, compute_);
     stream(kHeldOutInOriginal).run(source.stage, weights);
-    meter_.charge(kCheck);
+    meter_.charge(kQuality);
     if (!job_.recipe.follows) return {};
     DeviceMatrix pull =
         pulls
@@ -109,7 +109,7 @@ class LayerLoop {
     if (is_needed_later(layer, index)) stream(kCalibration).run(result.stage, weights);
     meter_.charge(kForward);
     stream(kHeldOut).run(result.stage, weights);
-    meter_.charge(kCheck);
+    meter_.charge(kQuality);
   }
 
   Downloads spill(const DeviceStage& result) {
@@ -155,7 +155,7 @@ class LayerLoop {
     Logits wanted(worker_.backend, job_.model, stream(kHeldOutInOriginal), original);
     OrderedJson quality =
         summarize(sum_over_ranks(worker_, score_chunks(worker_.backend, logits, &wanted)), job_.held_out, true);
-    meter_.charge(kCheck);
+    meter_.charge(kQuality);
     return quality;
   }
 
