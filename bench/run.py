@@ -88,7 +88,7 @@ def print_phases(result: Json, plan: Json) -> None:
     for phase, seconds in result["phases"].items():
         line = f"{phase:<12}{seconds:>9.2f}"
         if flops := plan["flops"].get(phase):
-            limit = plan["flops_per_second"]["compute" if phase in ("hessian", "forward") else "float32"]
+            limit = plan["flops_per_second"]["compute" if phase not in ("factor", "solve") else "float32"]
             line += f"{flops / 1e12:>9.2f}{flops / seconds / 1e12:>9.2f}{flops / seconds / limit:>10.0%}"
         print(line)
     print(f"{'whole':<12}{result['wall']:>9.2f}")
@@ -100,8 +100,8 @@ def print_phases(result: Json, plan: Json) -> None:
 def print_prediction(result: Json, plan: Json, whole_plan: Json, layers: int) -> None:
     """Phases grow with their arithmetic, or else with the layers. The last layer does less than the others."""
     seconds = 0.0
-    for phase in ("load", "hessian", "reduce", "factor", "solve", "forward", "spill"):
-        counted = phase in plan["flops"]
+    for phase in ("load", "hessian", "reduce", "factor", "solve", "forward", "errors", "quality", "spill"):
+        counted = plan["flops"].get(phase)
         growth = whole_plan["flops"][phase] / plan["flops"][phase] if counted else layers / result["layers"]
         seconds += result["phases"][phase] * growth
     print(
