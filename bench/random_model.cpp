@@ -12,18 +12,19 @@ namespace gptq {
 namespace {
 
 TensorTable tensors_of(const Architecture& model, DType type) {
-  TensorTable tensors{{model.names.embedding + ".weight", TensorInfo::of(type, {model.vocabulary, model.hidden})}};
-  for (Index layer = 0; layer <= model.layers; ++layer) {
-    const std::string prefix = model.prefix(layer);
-    for (const Stage& stage : layer < model.layers ? model.stages() : std::vector{model.head()}) {
-      if (!stage.norm.empty()) tensors[prefix + stage.norm + ".weight"] = TensorInfo::of(type, {stage.inputs});
-      if (!stage.norm.empty() && model.norm.kind == NormKind::layer)
-        tensors[prefix + stage.norm + ".bias"] = TensorInfo::of(type, {stage.inputs});
-      for (const Linear& linear : stage.linears) {
-        tensors[prefix + linear.name + ".weight"] = TensorInfo::of(type, {linear.outputs, stage.inputs});
-        if (linear.bias) tensors[prefix + linear.name + ".bias"] = TensorInfo::of(type, {linear.outputs});
-      }
+  std::vector<Stage> stages = model.embeddings();
+  stages.insert(stages.end(), {model.entry(), model.head()});
+  for (Index layer = 0; layer < model.layers; ++layer)
+    std::ranges::copy(model.stages(layer), std::back_inserter(stages));
+  TensorTable tensors;
+  for (const Stage& stage : stages) {
+    for (const NamedVector& vector : model.vectors_of(stage)) {
+      if (vector.is_allowed) tensors[vector.name] = TensorInfo::of(type, vector.shape);
     }
+    const bool transposed = model.stores_transposed && stage.layer < model.layers;
+    for (const Linear& linear : stage.linears)
+      tensors[model.prefix(stage.layer) + linear.name + ".weight"] =
+          TensorInfo::of(type, transposed ? Shape{stage.inputs, linear.outputs} : Shape{linear.outputs, stage.inputs});
   }
   if (model.tied) tensors.erase(model.names.head + ".weight");
   return tensors;

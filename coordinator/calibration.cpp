@@ -18,7 +18,8 @@ constexpr WindowShape kPaperShape{128, 2048};
 Index default_tokens(const Architecture& model) {
   const Index most = kPaperShape.count * kPaperShape.length;
   const bool is_large = parameter_count(model) > 6'000'000'000;  // "7B" models start at 6.7
-  return is_large ? most : std::min(most, round_up(20 * widest_input(model), 8192));
+  const Index sparsity = model.mlp.mixture.experts / std::max<Index>(model.mlp.mixture.chosen, 1);
+  return is_large ? most : std::min(most, round_up(20 * widest_input(model) * std::max<Index>(sparsity, 1), 8192));
 }
 
 }  // namespace
@@ -50,7 +51,10 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
     throw InputError("{} samples of {} tokens are more than the limit of {} tokens", calibration.shape.count, length,
                      kMostTokens);
   }
-  const bool is_small = parameter_count(model) <= 1'000'000'000;
+  const bool can_write = !model.is_encoder() && model.mlp.mixture.experts == 0;
+  if (options.source == "self" && !can_write)
+    throw InputError("encoders and mixtures of experts cannot write their own calibration text. Use c4 or a file.");
+  const bool is_small = can_write && parameter_count(model) <= 1'000'000'000;
   if (options.source == "self" || (options.source == "auto" && is_small)) {
     calibration.source = Calibration::Source::self;
   } else if (options.source == "c4" || options.source == "auto") {

@@ -52,7 +52,13 @@ std::vector<const Rule*> match_rules(const std::vector<Rule>& rules, const Archi
       const auto matches = [&](const Linear& linear) { return std::regex_search(prefix + linear.name, rule.pattern); };
       if (std::ranges::none_of(stages[i % stages.size()].linears, matches)) continue;
       matched = true;
-      if (chosen[i] == nullptr) chosen[i] = &rule;
+      // Servers also stack a layer's experts.
+      for (std::size_t other = 0; other < stages.size(); ++other) {
+        const Rule*& place = chosen[i - i % stages.size() + other];
+        if (place == nullptr &&
+            (other == i % stages.size() || (stages[other].is_expert() && stages[i % stages.size()].is_expert())))
+          place = &rule;
+      }
     }
     if (!matched)
       throw InputError("{} matches no module. They have names such as {}{}.", rule.option, model.prefix(0),
@@ -105,11 +111,13 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
   const std::vector<Stage> stages = model.stages();
   const std::vector<Rule> rules = rules_of(options);
   const std::vector<const Rule*> chosen = match_rules(rules, model);
-  ModelForm form{stored, {}, options.recipe == "best"};
+  ModelForm form{stored, {}, options.recipe == "best" && Rotation::suits(model)};
+  if (options.target_bits && model.mlp.mixture.experts > 0)
+    throw InputError("--target-bits is not implemented for mixtures of experts. Use --override.");
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     if (i % stages.size() == 0) form.grids.emplace_back();
     std::optional<Grid>& grid = form.grids.back().emplace_back();
-    if (chosen[i] != nullptr && !chosen[i]->bits) continue;
+    if (stages[i % stages.size()].is_router() || (chosen[i] != nullptr && !chosen[i]->bits)) continue;
     grid = usual;
     if (chosen[i] != nullptr) grid->bits = chosen[i]->bits.value();
     check_grid(*grid, stages[i % stages.size()], model);
@@ -117,7 +125,9 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     if (options.target_bits && chosen[i] == nullptr)
       check_grid({3, usual.group_size}, stages[i % stages.size()], model);
   }
-  return {model, form, choose_recipe(options, usual)};
+  Recipe recipe = choose_recipe(options, usual);
+  if (model.is_encoder()) recipe.sink_weight = 0;  // its first token is like any other
+  return {model, form, recipe};
 }
 
 std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model) {
@@ -145,7 +155,8 @@ std::string describe_grids(const Architecture& model, const ModelForm& form) {
   Index skipped = 0;
   const std::vector<Stage> stages = model.stages();
   for (const ModelForm::LayerGrids& layer : form.grids) {
-    for (std::size_t i = 0; i < layer.size(); ++i) skipped += layer[i] ? 0 : std::ssize(stages[i].linears);
+    for (std::size_t i = 0; i < layer.size(); ++i)
+      skipped += layer[i] || stages[i].is_router() ? 0 : std::ssize(stages[i].linears);
   }
   const double bits = form.mean_bits(model);
   return fmt::format(

@@ -53,7 +53,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
     job.form = share_bits(job.form, job.model, std::vector<double>(settled.size(), 1), settled, *options.target_bits);
   }
 
-  const DType compute = resources.traits.compute_type(job.form.type);
+  const DType compute = job.model.compute_type(resources.traits, job.form.type);
   const MachineRates rates = assumes_gpu ? kAssumedRates : measure_rates(*session.rank.backend, compute);
   const auto flops = count_flops(resources, job);
   double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute +

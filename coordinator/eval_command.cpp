@@ -46,7 +46,7 @@ Plan plan_scoring(const Resources& resources, const std::vector<ModelToScore>& m
   std::vector<ModelToScore> short_models;
   for (const ModelToScore& scored : models) {
     ModelToScore& brief = short_models.emplace_back(ModelToScore{scored.model, scored.form.distinct_layers()});
-    brief.model.layers = std::max<Index>(std::ssize(brief.form.grids), 1);
+    brief.model = scored.model.with_layers(std::max<Index>(std::ssize(brief.form.grids), 1));
     add_chunks(workload, resources, scored.model, DType::f32, windows);
     workload.coordinator_bytes += ReadAhead::host_bytes(scored.model, scored.form, true);
   }
@@ -83,8 +83,8 @@ Scores score(const Session& session, const std::vector<ModelToScore>& models, co
   return sums;
 }
 
-void print_scores(const EvalOptions& options, const Scores& scores, const Samples& windows) {
-  const OrderedJson result = summarize(scores, windows, !options.reference.empty());
+void print_scores(const EvalOptions& options, const Architecture& model, const Scores& scores, const Samples& windows) {
+  const OrderedJson result = summarize(model, scores, windows, !options.reference.empty());
   if (options.json) return fmt::print("{}\n", result.dump());
   for (const auto& [name, value] : result.items()) {
     fmt::print("{:<22}{}\n", name, value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : value.dump());
@@ -106,6 +106,11 @@ void run(const World& world, const EvalOptions& options) {
   }
   const Architecture& model = models.front().model;
   const Architecture& reference = models.back().model;
+  if ((model.is_encoder() || reference.is_encoder()) &&
+      (models.size() == 1 || model.head().result_width != reference.head().result_width ||
+       model.is_encoder() != reference.is_encoder()))
+    throw InputError(
+        "an encoder has no perplexity. Its states are compared with those of a --reference of the same shape.");
   if (model.vocabulary != reference.vocabulary) {
     throw InputError("{} has {} tokens and {} has {}, so they cannot be compared", options.source.model,
                      model.vocabulary, options.reference, reference.vocabulary);
@@ -115,7 +120,7 @@ void run(const World& world, const EvalOptions& options) {
   });
   spdlog::info("{} windows, {} tokens. {}.", windows.size(), token_count(windows), session.description());
   const Scores scores = score(session, models, opened, windows);
-  if (world.is_root()) print_scores(options, scores, windows);
+  if (world.is_root()) print_scores(options, model, scores, windows);
 }
 
 }  // namespace gptq

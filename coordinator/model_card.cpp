@@ -36,6 +36,9 @@ std::string licence_lines(const std::string& card) {
 }
 
 std::string loading_code(const OrderedJson& report) {
+  if (report["model_type"] == "t5")
+    return "from transformers import T5EncoderModel\n\nencoder = T5EncoderModel.from_pretrained(\"PATH\", "
+           "device_map=\"auto\")";
   if (report["model_type"] == "falcon" && report["format"] == "gptq")
     return "from gptqmodel import GPTQModel\n\nmodel = GPTQModel.load(\"PATH\")";
   return fmt::format(

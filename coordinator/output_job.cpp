@@ -87,7 +87,7 @@ void OutputJob::settle_rotation() {
   for (Index layer = 0; layer <= model_.layers && record_.form.rotated; ++layer) {
     for (const Stage& stage : record_.form.stages(model_, layer)) {
       const HostStage tensors{.stage = stage, .vectors = host_matrix(DType::f32, 1, vector_count(stage))};
-      weights_->read_vectors(layer, tensors);
+      weights_->read_vectors(stage, tensors.vectors);
       if (Rotation::can_fold(tensors)) continue;
       spdlog::warn("{}{} has a bias too large for its weight to be folded exactly, so the model is not rotated",
                    model_.prefix(layer), stage.norm);
@@ -128,8 +128,8 @@ Range OutputJob::begin(const QuantizeJob& job, bool is_held_out) {
 }
 
 std::unique_ptr<WeightFeed> OutputJob::open_finished(Backend& backend, const QuantizeJob& job) const {
-  const auto reads = [this](Index layer, const HostStage& target) {
-    return Reads{[this, layer, &target] { checkpoint_.read_stage(layer, target); }};
+  const auto reads = [this](const HostStage& target) {
+    return Reads{[this, &target] { checkpoint_.read_stage(target); }};
   };
   return std::make_unique<ReadAhead>(backend, *weights_, ReadAhead::Origin{job.form, job.replayed, reads});
 }

@@ -12,7 +12,7 @@ namespace gptq {
 namespace {
 
 void rehearse(Worker worker, QuantizeJob job, const Placement& placement, PhaseMeter& meter) {
-  job.model.layers = std::ssize(job.form.grids);
+  job.model = job.model.with_layers(std::ssize(job.form.grids));
   WeightFeed no_feed;
   LayerSink no_sink;
   Waypoints no_waypoints;
@@ -55,7 +55,7 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
       .host_bytes = ResumePoints::host_bytes(resources, job)};
   for (std::size_t stream = 0; stream < kStreams; ++stream) {
     if (const Samples* samples = job.samples_of(stream))
-      add_chunks(workload, resources, job.model, resources.traits.compute_type(job.form.type), *samples);
+      add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), *samples);
   }
   return make_plan(resources, workload);
 }
@@ -99,7 +99,7 @@ Index output_bytes(const Architecture& model, const ModelForm& form) {
   }
   const Index zero_points = layers / 32;  // at most, at the smallest usual groups
   const Index copies_of_ends = form.rotated ? 4 : model.tied ? 1 : 2;
-  return 2 * layers + zero_points + copies_of_ends * matrix_bytes(model.head(), {form.type});
+  return 2 * layers + zero_points + copies_of_ends * matrix_bytes(model.embeddings().front(), {form.type});
 }
 
 std::vector<std::string> loaders_that_refuse(const PackedFormat& format, const Architecture& model,

@@ -7,8 +7,8 @@ ReadAhead::ReadAhead(Backend& backend, const ModelWeights& weights, Origin origi
   if (origin_.layers.size() == 0) return;
   const std::vector<Stage> stages = weights.model().stages();
   for (std::size_t i = 0; i < stages.size(); ++i)
-    slots_.push_back({HostStage::allocate(backend, stages[i], origin_.form.at(layer_, i),
-                                          origin_.form.most_bytes(weights.model(), i))});
+    slots_.push_back(
+        {HostStage::allocate(backend, stages[i], origin_.form.at(layer_, i), origin_.form.most_bytes(stages[i], i))});
   for (std::size_t i = 0; i < stages.size(); ++i) start(i, layer_);
 }
 
@@ -20,18 +20,15 @@ Index ReadAhead::host_bytes(const Architecture& model, const ModelForm& form, bo
   const auto vector_bytes = [](const Stage& stage) { return vector_count(stage) * size_of(DType::f32); };
   const std::vector<Stage> stages = model.stages();
   Index layer = 0;
-  for (std::size_t i = 0; i < stages.size(); ++i) layer += form.most_bytes(model, i) + vector_bytes(stages[i]);
+  for (std::size_t i = 0; i < stages.size(); ++i) layer += form.most_bytes(stages[i], i) + vector_bytes(stages[i]);
   return head ? std::max(layer, matrix_bytes(model.head(), {form.type}) + vector_bytes(model.head())) : layer;
 }
 
 void ReadAhead::start(std::size_t stage, Index layer) {
   Slot& slot = slots_[stage];
+  slot.tensors.stage.layer = layer;
   slot.tensors.form = origin_.form.at(layer, stage);
-  for (auto& read : origin_.reads(layer, slot.tensors)) slot.reads.push_back(readers_.post(std::move(read)));
-}
-
-void ReadAhead::read_embedding(std::span<const Token> tokens, HostView target) {
-  weights_.read_embedding(tokens, target);
+  for (auto& read : origin_.reads(slot.tensors)) slot.reads.push_back(readers_.post(std::move(read)));
 }
 
 const HostStage* ReadAhead::next() {
@@ -55,7 +52,7 @@ void ReadAhead::release() {
 
 std::unique_ptr<WeightFeed> open_feed(Backend& backend, const ModelWeights* weights, Index first_layer) {
   if (weights == nullptr) return std::make_unique<WeightFeed>();
-  const auto reads = [weights](Index layer, const HostStage& target) { return weights->reads(layer, target); };
+  const auto reads = [weights](const HostStage& target) { return weights->reads(target); };
   return std::make_unique<ReadAhead>(backend, *weights,
                                      ReadAhead::Origin{weights->form(), {first_layer, weights->model().layers}, reads});
 }

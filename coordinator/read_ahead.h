@@ -14,7 +14,7 @@ class ReadAhead final : public WeightFeed {
   struct Origin {
     ModelForm form;
     Range layers;
-    std::function<Reads(Index layer, const HostStage& target)> reads;
+    std::function<Reads(const HostStage& target)> reads;
   };
 
   ReadAhead(Backend& backend, const ModelWeights& weights, Origin origin);
@@ -23,7 +23,10 @@ class ReadAhead final : public WeightFeed {
   /// For a feed that is used up to its last layer, or with `head` to its end.
   static Index host_bytes(const Architecture& model, const ModelForm& form, bool head);
 
-  void read_embedding(std::span<const Token> tokens, HostView target) override;
+  void read_rows(const Stage& embedding, std::span<const Token> rows, HostView target) override {
+    weights_.read_rows(embedding, rows, target);
+  }
+  void read_vectors(const Stage& stage, HostView target) override { weights_.read_vectors(stage, target); }
   const HostStage* next() override;
   void release() override;
 

@@ -111,10 +111,13 @@ std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& r
 }
 
 std::string describe_quality(const OrderedJson& quality) {
-  return fmt::format("KL {:.3g} from the original, perplexity {:.2f} against its {:.2f}, on {} {}",
-                     number_in(quality["kl"]), number_in(quality["perplexity"]),
-                     number_in(quality["reference_perplexity"]), quality["tokens"].get<Index>(),
-                     quality["held_out"] == true ? "held-out calibration tokens" : "tokens that calibration used too");
+  const std::string tokens =
+      fmt::format("on {} {}", quality["tokens"].get<Index>(),
+                  quality["held_out"] == true ? "held-out calibration tokens" : "tokens that calibration used too");
+  if (quality.contains("relative_error"))
+    return fmt::format("the final states are off by {:.2f}%, {}", 100 * number_in(quality["relative_error"]), tokens);
+  return fmt::format("KL {:.3g} from the original, perplexity {:.2f} against its {:.2f}, {}", number_in(quality["kl"]),
+                     number_in(quality["perplexity"]), number_in(quality["reference_perplexity"]), tokens);
 }
 
 }  // namespace gptq

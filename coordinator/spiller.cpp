@@ -30,7 +30,7 @@ Spiller::Spiller(Backend& backend, const QuantizeJob& job, const Checkpoint& che
   const std::vector<Stage> stages = job.model.stages();
   for (std::vector<HostStage>* layer : {&filling_, &leaving_}) {
     for (std::size_t i = 0; i < stages.size(); ++i)
-      layer->push_back(HostStage::allocate(backend, stages[i], job.form.at(0, i), job.form.most_bytes(job.model, i)));
+      layer->push_back(HostStage::allocate(backend, stages[i], job.form.at(0, i), job.form.most_bytes(stages[i], i)));
   }
   progress_.emplace(job.replayed.size() > 0 ? "Replaying" : "Quantizing");
 }
@@ -47,6 +47,7 @@ Index Spiller::end_bytes(const Architecture& model, const ModelForm& form) {
 
 HostStage Spiller::room_for(const Stage& stage, WeightForm form) {
   if (filled_ == filling_.size()) filling_.push_back(HostStage::allocate(backend_, stage, form));
+  filling_[filled_].stage = stage;
   filling_[filled_].form = form;
   return filling_[filled_++];
 }
@@ -96,9 +97,10 @@ void Spiller::inspect(Index layer, const OrderedJson& report) const {
     const double damping = module["damping"];
     if (damping > 2 * job_.recipe.conditioning.damping) spdlog::warn("{} needed a damping of {}", name, damping);
     if (module["bits"].is_null()) continue;
-    spdlog::info("{:<40} {} bits {:7.2f} s   error {:5.2f}%, plain rounding {:5.2f}%", name, module["bits"].get<int>(),
-                 module["seconds"].get<double>(), 100 * module["error"].get<double>(),
-                 100 * module["plain_rounding_error"].get<double>());
+    spdlog::info("{:<40} {} bits {:7.2f} s   error {:5.2f}%, plain rounding {:5.2f}%{}", name,
+                 module["bits"].get<int>(), module["seconds"].get<double>(), 100 * module["error"].get<double>(),
+                 100 * module["plain_rounding_error"].get<double>(),
+                 module.contains("tokens") ? fmt::format(", {} tokens", module["tokens"].get<Index>()) : "");
   }
 }
 

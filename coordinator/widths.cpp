@@ -61,14 +61,14 @@ Plan plan_survey(const Resources& resources, const QuantizeJob& job) {
   const SurveySamples samples(job);
   QuantizeJob brief = job;
   brief.form = job.form.distinct_layers();
-  brief.model.layers = std::ssize(brief.form.grids);
+  brief.model = job.model.with_layers(std::ssize(brief.form.grids));
   Workload workload{.rehearse =
                         [&](Worker worker, const Placement& placement) {
                           WeightFeed nothing;
                           survey_losses(worker, brief, samples, placement, nothing, [] {});
                         },
                     .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true)};
-  const DType compute = resources.traits.compute_type(job.form.type);
+  const DType compute = job.model.compute_type(resources.traits, job.form.type);
   add_chunks(workload, resources, job.model, compute, samples.calibration);
   add_chunks(workload, resources, job.model, compute, samples.probes, /*chunk_tokens=*/1);
   return make_plan(resources, workload);

@@ -105,19 +105,21 @@ class Backend {
 
   /// Row i of `target` becomes row ids[i] of `table`. Both float; ids: i32 [1, target.rows].
   virtual void gather_rows(DeviceView table, DeviceView ids, DeviceView target) = 0;
+  /// Adds row i of `source`, times shares[i], to row ids[i] of `target`. All are f32 but the ids, which all differ.
+  virtual void add_rows(DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) = 0;
   /// Adds bias, f32 [1, width], to every row of the float matrix x.
   virtual void add_bias(DeviceView bias, DeviceView x) = 0;
-  /// x: f32, y: float.
+  /// Both float, and y may be x.
   virtual void normalize(const Normalization& norm, DeviceView x, DeviceView y) = 0;
   /// y = f(x). Where x is twice as wide as y, y = f(left half) * right half.
   virtual void activate(Activation function, DeviceView x, DeviceView y) = 0;
   /// Distributes qkv, [sequences * length, layout.width()], over `heads`. Unless `rotary` is empty, it turns queries
-  /// and keys, pairing element i with i + head_size / 2. rotary: f32 [positions, head_size], cosines then sines.
+  /// and keys, pairing element i < n with i + n. rotary: f32 [positions, 2n], cosines then sines.
   virtual void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) = 0;
   /// The reverse for the queries alone: y is [sequences * length, heads * head_size], of their type.
   virtual void merge_heads(const Heads& heads, DeviceView y) = 0;
   /// Each row of y becomes softmax(scale * (x + bias)) over its visible keys and zero beyond. x: f32, y: float.
-  virtual void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y) = 0;
+  virtual void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) = 0;
   /// For each row of f32 logits, the first token at which the running sum of softmax(scale * logits) passes that row's
   /// number in [0, 1). uniforms: f32 [1, rows], tokens: i32 [1, rows].
   virtual void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) = 0;

@@ -6,6 +6,11 @@ GPTQ_LANE_FUNCTION Lanes times_sigmoid(Lanes x, Lanes argument) {
   return x / (splat(1) + exponential(splat(0) - argument));
 }
 
+/// cap · tanh(x / cap)
+GPTQ_LANE_FUNCTION Lanes capped(Lanes x, float cap) {
+  return times_sigmoid(splat(2 * cap), x * splat(2 / cap)) - splat(cap);
+}
+
 /// x · Φ(x), with erfc from Abramowitz and Stegun 7.1.26, whose error is below 1.5e-7.
 GPTQ_LANE_FUNCTION Lanes gelu(Lanes x) {
   const Lanes z = Abs(x) * splat(0.70710678F);

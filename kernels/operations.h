@@ -85,19 +85,27 @@ struct Heads {
 };
 
 /// Which keys each row of a tile of attention scores sees, and what is added to them.
-struct CausalMask {
+struct KeyMask {
   Index group = 1;           ///< Rows for each position.
   Index rows_per_item = 1;   ///< Rows until the positions start again.
   Index first_position = 0;  ///< Of each item's first row.
   Index first_item = 0;
-  DeviceView key_bias;  ///< f32 [heads, positions], added before scaling; or none
+  /// f32, added before scaling; or none. [heads, positions] by key, or with `all_keys` [heads, 2 · all_keys − 1] by how
+  /// far the key is after the query.
+  DeviceView key_bias;
+  Index window = 0;    ///< If not zero, a row sees only this many keys, up to its own.
+  Index all_keys = 0;  ///< If not zero, every row sees this many, later ones too.
 
-  [[nodiscard]] constexpr Index visible_keys(Index row) const {
-    return first_position + row % rows_per_item / group + 1;
+  [[nodiscard]] constexpr Index position_of(Index row) const { return first_position + row % rows_per_item / group; }
+  [[nodiscard]] constexpr Range visible_keys(Index row) const {
+    const Index end = all_keys > 0 ? all_keys : position_of(row) + 1;
+    return {window > 0 && end > window ? end - window : 0, end};
   }
+  /// By key.
   [[nodiscard]] constexpr const float* bias_of(Index row) const {
     if (key_bias.empty()) return nullptr;
-    return key_bias.at<float>(((first_item + row / rows_per_item) * group + row % group) % key_bias.rows);
+    return key_bias.at<float>(((first_item + row / rows_per_item) * group + row % group) % key_bias.rows,
+                              all_keys > 0 ? all_keys - 1 - position_of(row) : 0);
   }
 };
 
@@ -166,6 +174,7 @@ struct Blend {
   DeviceView b;  ///< Or none.
   float factor = 1;
   DeviceView column_scales;  ///< f32 [1, columns], or none
+  float cap = 0;             ///< If not zero, each result x then becomes cap · tanh(x / cap).
   DeviceView target;
 };
 

@@ -49,12 +49,13 @@ class RehearsalBackend final : public Backend {
   void blend(const Blend&) override {}
   void add_column_squares(DeviceView, DeviceView) override {}
   void gather_rows(DeviceView, DeviceView, DeviceView) override {}
+  void add_rows(DeviceView, DeviceView, DeviceView, DeviceView) override {}
   void add_bias(DeviceView, DeviceView) override {}
   void normalize(const Normalization&, DeviceView, DeviceView) override {}
   void activate(Activation, DeviceView, DeviceView) override {}
   void split_heads(DeviceView, DeviceView, const Heads&) override {}
   void merge_heads(const Heads&, DeviceView) override {}
-  void softmax(DeviceView, float, const CausalMask&, DeviceView) override {}
+  void softmax(DeviceView, float, const KeyMask&, DeviceView) override {}
   void sample(DeviceView, float, DeviceView, DeviceView) override {}
   void score(DeviceView, DeviceView, DeviceView, DeviceView) override {}
   void gather_block(const Reordering&, Index, Index, DeviceView) override {}

@@ -2,8 +2,10 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_library(gptq_model STATIC
-  architecture.cpp attention.cpp config.cpp equalization.cpp forward.cpp model_form.cpp rotation.cpp json.cpp positions.cpp
-  families/falcon.cpp families/llama.cpp families/registry.cpp
+  architecture.cpp attention.cpp config.cpp equalization.cpp forward.cpp model_form.cpp rotation.cpp routing.cpp json.cpp positions.cpp
+  families/bloom.cpp families/falcon.cpp families/gemma.cpp families/gpt2.cpp families/gpt_neox.cpp
+  families/mistral.cpp families/opt.cpp families/phi3.cpp families/qwen.cpp families/t5.cpp
+  families/llama.cpp families/registry.cpp
   tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/pattern.cpp tokenizer/pre_tokenizer.cpp
   tokenizer/tokenizer.cpp tokenizer/unicode.cpp)
 target_compile_definitions(gptq_model PRIVATE PCRE2_CODE_UNIT_WIDTH=8)

@@ -4,52 +4,25 @@
 #include <string>
 #include <vector>
 
-#include "kernels/operations.h"
+#include "kernels/backend.h"
 #include "model/config.h"
 #include "model/positions.h"
+#include "model/stage.h"
 
 namespace gptq {
 
-/// A module whose weight is [outputs, inputs]. Names inside a layer are relative to it.
-struct Linear {
-  std::string name;
-  Index outputs = 0;
-  bool bias = false;
-};
-
-/// Where a stage's input waits, or where its result goes.
-enum Buffer : std::uint8_t { kResidual, kFirstBranch, kSecondBranch, kBuffers };
-
-/// What is done with the product of a stage's linears.
-enum class Then : std::uint8_t { attend, activate, add_to_residual, keep };
-
-/// One input and the linears that read it. They share a Hessian and run as one matrix.
-struct Stage {
-  std::string norm;  ///< Applied to the input first, unless empty.
-  Index inputs = 0;
-  std::vector<Linear> linears;
-  Then after = Then::keep;  ///< What made the input, if that is a branch's.
-  Then then = Then::keep;
-  Buffer source = kResidual;
-  Buffer target = kResidual;
-  Index result_width = 0;
-  bool same_input_as_previous = false;
-
-  [[nodiscard]] Index outputs() const;
-  [[nodiscard]] Index weights() const { return inputs * outputs(); }
-  [[nodiscard]] bool has_bias() const;
-  /// Which of the stage's outputs belong to one of its linears.
-  [[nodiscard]] Range outputs_of(const Linear& linear) const;
-};
-
 /// Attention or an MLP: a norm, linears that read it, and one linear back into the residual stream.
 struct Branch {
-  std::string norm;
+  std::string norm;  ///< None where the layer's norms come after its branches.
   std::vector<Linear> in;
   Linear out;
+  std::string closing_norm;  ///< As Architecture::closing says.
 };
 
 enum class Residual : std::uint8_t { sequential, parallel };
+
+/// What a branch's closing norm is applied to: its own result, or the residual stream with that added.
+enum class Closing : std::uint8_t { branch, residual };
 
 /// All that tells one model from another. The forward pass, the solver and the files follow from it.
 struct Architecture {
@@ -59,39 +32,93 @@ struct Architecture {
   Index context = 0;
 
   struct Names {
+    std::string base;  ///< What the others start with, but for the head. Files may leave it out.
     std::string embedding;
     std::string layers;  ///< Followed by the layer's number.
     std::string final_norm;
-    std::string head;
+    std::string head;  ///< An encoder has none.
   } names;
   bool tied = false;
+  bool stores_transposed = false;  ///< A layer's weights are [inputs, outputs] in the files.
+  bool outgrows_f16 = false;       ///< Its activations do, whatever its weights are stored in.
+  float logit_cap = 0;             ///< As in Blend.
+
+  /// What comes between a token's row of the embedding and the first layer, in this order. Each part may be absent.
+  struct Input {
+    float scale = 1;
+    Index width = 0;             ///< Of the embedding and the head, if it is not `hidden`.
+    std::string projection_in;   ///< From that width,
+    std::string projection_out;  ///< and back to it before the head.
+    std::string positions;       ///< A learned row for each position,
+    Index first_position = 0;    ///< from this row on.
+    std::string norm;
+  } input;
 
   struct Norm {
     NormKind kind = NormKind::rms;
     float epsilon = 0;
+    float weight_offset = 0;  ///< Added to every stored weight.
   } norm;
   Residual residual = Residual::sequential;
+  Closing closing = Closing::branch;
 
   struct Attention {
     Branch modules;
     HeadLayout heads;
     std::optional<Rotary> rotary;
-    bool alibi = false;
+    std::optional<Alibi> alibi;
+    std::optional<RelativeBias> relative_bias;  ///< With it, every token sees every other.
+    std::optional<float> scale;                 ///< If not 1 / √head_size.
+    float score_cap = 0;                        ///< As in Blend.
+    std::string query_norm;                     ///< For each head,
+    std::string key_norm;                       ///< before it is turned.
+
+    struct Window {
+      Index keys = 0;                ///< That a token sees, itself included,
+      std::vector<bool> in_layer;    ///< in these layers.
+      std::optional<Rotary> rotary;  ///< If they have their own.
+    } window;
   } attention;
 
   struct Mlp {
-    Branch modules;  ///< Two linears in `in` are a gate and what it multiplies.
+    Branch modules;  ///< For a mixture, with "{}" for an expert's number.
     Activation activation = Activation::silu;
+    bool gated = false;  ///< The first half of the outputs is activated, and multiplies the second.
+
+    struct Mixture {
+      Index experts = 0;
+      Index chosen = 0;  ///< For each token.
+      std::string router;
+      bool renormalizes = false;  ///< The chosen experts' shares sum to one.
+    } mixture;
   } mlp;
 
-  /// One layer, in the order that it is run and quantized.
-  [[nodiscard]] std::vector<Stage> stages() const;
-  /// From the last hidden states to logits.
+  [[nodiscard]] bool is_encoder() const { return names.head.empty(); }
+  [[nodiscard]] Index embedding_width() const { return input.width > 0 ? input.width : hidden; }
+  [[nodiscard]] DType compute_type(const DeviceTraits& device, DType stored) const {
+    return device.compute_type(outgrows_f16 && stored == DType::f16 ? DType::f32 : stored);
+  }
+
+  /// For a rehearsal.
+  [[nodiscard]] Architecture with_layers(Index count) const {
+    Architecture model = *this;
+    model.layers = count;
+    model.attention.window.in_layer.resize(count);
+    return model;
+  }
+
+  /// One layer, in the order that it is run and quantized. All layers have the same shapes and names.
+  [[nodiscard]] std::vector<Stage> stages(Index layer = 0) const;
+  /// From the last hidden states to logits. An encoder's has only the norm.
   [[nodiscard]] Stage head() const;
-  /// Its matrix has the shape of a linear's, from the residual stream to the tokens.
-  [[nodiscard]] Stage embedding() const;
-  /// Such as "model.layers.3.". Empty for `layers`, which stands for the head.
+  /// The embedding, and the learned positions if there are any, each in the shape of a linear that reads the residual.
+  [[nodiscard]] std::vector<Stage> embeddings() const;
+  /// Has the input's norm and projection among its vectors.
+  [[nodiscard]] Stage entry() const;
+  /// Such as "model.layers.3.". Empty for `layers`, which stands for all that is outside them.
   [[nodiscard]] std::string prefix(Index layer) const;
+  /// A stage's vectors that the files hold, by their full names.
+  [[nodiscard]] std::vector<NamedVector> vectors_of(const Stage& stage) const;
 };
 
 /// Throws an InputError for a model type or option that is not implemented.

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kernels/backend.h"
-#include "model/architecture.h"
+#include "model/stage_tensors.h"
 
 namespace gptq {
 
@@ -21,23 +20,29 @@ struct KvCache {
   Index length = 0;
 };
 
-/// Causal attention, in tiles, over the back end's batched product and softmax. No whole score matrix is ever held.
+/// Attention, in tiles, over the back end's batched product and softmax. No whole score matrix is ever held.
 class Attention {
  public:
   /// For sequences of up to `longest` tokens.
-  Attention(Backend& backend, const Architecture::Attention& description, Index longest);
+  Attention(Backend& backend, const Architecture& model, Index longest);
 
   [[nodiscard]] KvCache make_cache(DType type, Index sequences, Index capacity) const;
 
   /// qkv: [tokens, heads.width()], y: [tokens, heads * head_size]. The tokens continue the cache, and are added to it.
-  void attend(DeviceView qkv, Run run, KvCache& cache, DeviceView y) const;
+  void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, Run run, KvCache& cache, DeviceView y) const;
 
  private:
-  void attend_tile(const Heads& heads, Range positions) const;
+  void normalize_heads(const Stage& stage, DeviceView vectors, DeviceView qkv) const;
+  [[nodiscard]] DeviceMatrix bias_by_distance(DeviceView table, Index length) const;
+  void attend_tile(const Heads& heads, Range positions, KeyMask mask) const;
 
   Backend& backend_;
+  const Architecture::Attention& description_;
+  Architecture::Norm norm_;
   HeadLayout layout_;
+  float scale_;
   DeviceMatrix rotary_;
+  DeviceMatrix rotary_in_window_;
   DeviceMatrix key_bias_;
 };
 

@@ -15,6 +15,7 @@ constexpr float kWidestRatio = 16;
 std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
   std::vector<Index> feeders(stage.inputs);
   std::iota(feeders.begin(), feeders.end(), 0);
+  if (stage.is_router() || stage.after == Then::route) return {};  // all experts share that norm
   if (!stage.norm.empty()) return feeders;
   if (stage.after == Then::attend) {
     const HeadLayout& heads = model.attention.heads;
@@ -23,8 +24,7 @@ std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
     return feeders;
   }
   if (stage.after != Then::activate) return {};
-  if (model.mlp.modules.in.size() == 1)
-    return model.mlp.activation == Activation::relu ? feeders : std::vector<Index>{};
+  if (!model.mlp.gated) return model.mlp.activation == Activation::relu ? feeders : std::vector<Index>{};
   for (Index& input : feeders) input += stage.inputs;
   return feeders;
 }
@@ -80,7 +80,8 @@ std::vector<float> choose_steps(const Architecture& model, const Stage& stage, s
   return steps;
 }
 
-void fold_steps(const Architecture& model, std::span<const HostStage> layer) {
+bool fold_steps(const Architecture& model, std::span<const HostStage> layer) {
+  bool folded = false;
   std::array<const HostStage*, kBuffers> producers{};
   for (const HostStage& tensors : layer) {
     const HostStage* producer = producers[tensors.stage.source];
@@ -100,7 +101,9 @@ void fold_steps(const Architecture& model, std::span<const HostStage> layer) {
       scale_columns(tensors.part(kNormBias), steps);
     }
     std::ranges::fill(steps, 1.0F);
+    folded = true;
   }
+  return folded;
 }
 
 }  // namespace gptq

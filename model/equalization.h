@@ -14,7 +14,7 @@ namespace gptq {
 std::vector<float> choose_steps(const Architecture& model, const Stage& stage, std::span<const float> importance,
                                 std::span<const float> weight_squares, double power);
 
-/// Leaves an equivalent layer whose steps are all ones.
-void fold_steps(const Architecture& model, std::span<const HostStage> layer);
+/// Leaves an equivalent layer whose steps are all ones. Returns whether any were not.
+bool fold_steps(const Architecture& model, std::span<const HostStage> layer);
 
 }  // namespace gptq

@@ -19,7 +19,7 @@ StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute)
 /// The residual stream and logits are f32; everything between stages has the compute type.
 class Forward {
  public:
-  /// For sequences of up to `longest` tokens.
+  /// For sequences of up to `longest` tokens. `model` must outlive it.
   Forward(Backend& backend, const Architecture& model, DType compute, Index longest);
 
   [[nodiscard]] DType compute_type() const { return compute_; }
@@ -31,15 +31,18 @@ class Forward {
   DeviceView input(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceMatrix& normed) const;
 
   /// Without a cache, `runs` are whole sequences. With one, they are a single run that continues it.
+  /// A router's target gets its logits, and that of an expert's last stage its product.
   void run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
            DeviceView target, KvCache* cache = nullptr) const;
 
  private:
-  void attend(DeviceView qkv, std::span<const Run> runs, DeviceView target, KvCache* cache) const;
+  void multiply(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView product, Update update) const;
+  void close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView residual) const;
+  void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, std::span<const Run> runs, DeviceView target,
+              KvCache* cache) const;
 
   Backend& backend_;
-  Architecture::Norm norm_;
-  Activation activation_;
+  const Architecture& model_;
   DType compute_;
   Attention attention_;
 };

@@ -22,14 +22,16 @@ std::map<Grid, Index> weights_by_grid(const ModelForm& form, const Architecture&
 }  // namespace
 
 std::vector<Stage> ModelForm::stages(const Architecture& model, Index layer) const {
-  if (layer < model.layers) return model.stages();
-  return rotated ? std::vector{model.head(), model.embedding()} : std::vector<Stage>{};
+  if (layer < model.layers) return model.stages(layer);
+  if (!rotated) return {};
+  std::vector<Stage> ends = model.embeddings();
+  ends.insert(ends.begin(), model.head());
+  return ends;
 }
 
-Index ModelForm::most_bytes(const Architecture& model, std::size_t stage) const {
-  const Stage wanted = model.stages()[stage];
-  Index most = 0;
-  for (Index layer = 0; layer < model.layers; ++layer) most = std::max(most, matrix_bytes(wanted, at(layer, stage)));
+Index ModelForm::most_bytes(const Stage& stage, std::size_t index) const {
+  Index most = matrix_bytes(stage, at(0, index));
+  for (const LayerGrids& layer : grids) most = std::max(most, matrix_bytes(stage, {type, layer[index]}));
   return most;
 }
 

@@ -27,7 +27,7 @@ struct ModelForm {
   /// What quantizing produces for a layer. `model.layers` stands for the ends of the model.
   [[nodiscard]] std::vector<Stage> stages(const Architecture& model, Index layer) const;
   /// The most that a stage's matrix takes in any layer.
-  [[nodiscard]] Index most_bytes(const Architecture& model, std::size_t stage) const;
+  [[nodiscard]] Index most_bytes(const Stage& stage, std::size_t index) const;
   /// The grid that the most weights are on.
   [[nodiscard]] std::optional<Grid> usual_grid(const Architecture& model) const;
   /// Of the codes, over the weights that have one.

@@ -111,6 +111,11 @@ void Rotation::fold_norm(const DeviceStage& tensors) const {
   mix_columns(backend_, tensors.part(kNormBias), residual_);
 }
 
+bool Rotation::suits(const Architecture& model) {
+  return !model.is_encoder() && model.input.norm.empty() && model.input.width == 0 && !model.names.final_norm.empty() &&
+         model.attention.modules.closing_norm.empty();
+}
+
 bool Rotation::can_fold(const HostStage& tensors) {
   constexpr float kLargest = 4;  // beside a normed input of size 1, in types of eight significant bits
   return root_mean_square(bias_before_weight(tensors.part(kNormWeight).span<float>(),

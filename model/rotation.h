@@ -16,6 +16,8 @@ class Rotation {
   /// Rows of the embedding.
   void apply(DeviceView embeddings) const;
 
+  /// Not where a norm's weights act on the residual stream itself, or the stream leaves the model.
+  static bool suits(const Architecture& model);
   /// A LayerNorm's bias has to be divided by its weight, which must not blow it up.
   static bool can_fold(const HostStage& tensors);
 

@@ -5,16 +5,20 @@
 
 namespace gptq {
 
-/// The parts of a stage's vectors. One that the model lacks is all zeros, and the steps are then all ones.
-enum VectorPart : std::uint8_t { kNormWeight, kNormBias, kSteps, kBias };
-
 template <Space S>
 View<S> part_of(View<S> vectors, const Stage& stage, VectorPart part) {
-  return vectors.col_block({part * stage.inputs, part == kBias ? vectors.cols : (part + 1) * stage.inputs});
+  return vectors.col_block(stage.part(part));
 }
 
 inline Index vector_count(const Stage& stage) {
-  return kBias * stage.inputs + stage.outputs();
+  return stage.part(kProjection).end;
+}
+
+/// The norm whose weight is that part, and whose bias, if it has one, is the next.
+inline Normalization normalization(const Architecture::Norm& norm, const Stage& stage, DeviceView vectors,
+                                   VectorPart weight) {
+  return {norm.kind, norm.epsilon, part_of(vectors, stage, weight),
+          norm.kind == NormKind::layer ? part_of(vectors, stage, static_cast<VectorPart>(weight + 1)) : DeviceView{}};
 }
 
 inline Index matrix_bytes(const Stage& stage, WeightForm form) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "kernels/integers.h"
@@ -12,6 +13,12 @@ using Tokens = std::vector<Token>;
 
 /// Sequences that a model sees apart from each other. None is empty, and none is padded.
 using Samples = std::vector<Tokens>;
+
+inline Tokens first_tokens(Index count) {
+  Tokens tokens(count);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  return tokens;
+}
 
 inline Index token_count(const Samples& samples) {
   Index count = 0;

@@ -59,7 +59,7 @@ TEST(Config, OldAndNewSpellingsOfRopeAgree) {
 
 TEST(Config, WhatIsNotImplementedOrMakesNoSenseIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> cases{
-      {R"({"model_type": "mamba"})", "These are: falcon, llama"},
+      {R"({"model_type": "mamba"})", "These are: bloom, falcon"},
       {R"({"rope_scaling": {"rope_type": "longrope", "factor": 2}})", "longrope"},
       {R"({"rope_scaling": {"rope_type": "yarn", "factor": 2, "mscale": 0.7}})", "mscale"},
       {R"({"rope_scaling": {"rope_type": "linear"}})", "factor"},

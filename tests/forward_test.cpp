@@ -38,7 +38,7 @@ class ForwardPass : public WithProgram, public testing::WithParamInterface<std::
     const auto feed = open_feed(*backend_, &weights);
     const auto states = run_layers(worker, {weights.model(), weights.form()}, samples, {}, *feed, [] {});
     const Stage head = model_.head();
-    const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), model_.vocabulary);
+    const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), head.result_width);
     states->forward().run(head, receive_weights(worker, *feed, head, {weights.form().type}, DType::f32), {},
                           states->pass(kResidual, model_.hidden, Access::read).next(), logits);
     return backend_->values_of(logits);
@@ -93,17 +93,34 @@ TEST_P(ForwardPass, WithoutRoundingNoTransformChangesTheLogits) {
   }
 }
 
+TEST_P(ForwardPass, EveryRecipeKeepsThemCloseAtEightBits) {
+  copy_as_float32();
+  write("tokens.jsonl", as_json_lines(random_samples(std::vector<Index>(12, 40), 48)));
+  const auto wanted = expected<float>("logits");
+  const auto size = [](const std::vector<float>& values) {
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+  };
+  for (const std::string recipe : {"default", "best", "classic", "rtn"}) {
+    quantize(recipe, "--bits 8 --group-size 8 --recipe " + recipe, recipe == "best" ? 2 : 0);
+    std::vector<float> difference = logits_of({expected<Token>("input_ids")}, at(recipe));
+    std::ranges::transform(difference, wanted, difference.begin(), std::minus());
+    EXPECT_THAT(size(difference) / size(wanted), testing::AllOf(testing::Gt(1e-4), testing::Lt(0.1))) << recipe;
+  }
+}
+
 TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
   const Tokens whole = expected<Token>("input_ids");
   const Tokens start(whole.begin(), whole.begin() + 9);
   const auto found = logits_of({Tokens(whole.rbegin(), whole.rend()), Tokens(9, 3), start, {1}});
-  const auto of_start = std::span(found).subspan((whole.size() + 9) * model_.vocabulary, 9 * model_.vocabulary);
-  EXPECT_LT(largest_difference(of_start, expected<float>("logits")), 1e-3);
+  const Index width = model_.head().result_width;
+  const auto of_start = std::span(found).subspan((whole.size() + 9) * width, 9 * width);
+  EXPECT_LT(largest_difference(of_start, model_.is_encoder() ? logits_of({start}) : expected<float>("logits")), 1e-3);
 }
 
 // Under the right distribution, Σ (log p(token) + entropy) stays within a few standard deviations of zero. Tokens
 // drawn with a wrong cache are far less likely under the whole pass.
 TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
+  if (model_.is_encoder() || model_.mlp.mixture.experts > 0) GTEST_SKIP() << "it writes no text";
   const WritingJob job{model_, weights_.form().type, Samples(12, {1, 2}), 40, 5};
   const Samples texts =
       write_texts({*backend_, alone_}, job, *open_feed(*backend_, &weights_), [](double /*fraction*/) {});

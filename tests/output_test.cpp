@@ -14,7 +14,7 @@ class Output : public InFolder {
   [[nodiscard]] std::vector<HostStage> random_layer(unsigned seed) const {
     std::mt19937 random(seed);
     std::vector<HostStage> layer;
-    for (const Stage& stage : describe(config_).stages()) {
+    for (const Stage& stage : describe(config_).stages(seed % 3)) {
       const HostStage& tensors = layer.emplace_back(host_stage(stage, {DType::bf16, kGrid}));
       std::ranges::fill(tensors.vectors.span<float>(), 1.0F);
       std::ranges::generate(tensors.packed().words.span<std::uint32_t>(), std::ref(random));
@@ -97,9 +97,10 @@ TEST_F(Output, ALargeModelIsWrittenInShardsThatReadBack) {
 
   const auto written_files = open_model(at("out"), "");
   const ModelWeights written(*written_files, read_config(*written_files));
-  const std::vector<HostStage> found = random_layer(7);
-  for (const HostStage& tensors : found) {
-    for (const auto& read : written.reads(2, tensors)) read();
+  std::vector<HostStage> found = random_layer(7);
+  for (HostStage& tensors : found) {
+    tensors.stage.layer = 2;
+    for (const auto& read : written.reads(tensors)) read();
   }
   EXPECT_TRUE(contents_of(found) == contents_of(random_layer(2)));
 }

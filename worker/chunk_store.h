@@ -25,6 +25,8 @@ class ChunkStore {
   /// `chunks` are consecutive ranges of rows.
   ChunkStore(Backend& backend, DType type, std::vector<Range> chunks, Index width, const Placement& placement);
 
+  [[nodiscard]] const std::vector<Range>& chunks() const { return chunks_; }
+
  private:
   friend class ChunkPass;
 

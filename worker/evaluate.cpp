@@ -9,8 +9,8 @@ std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scor
                                          const std::function<void()>& after_layer) {
   auto states = std::make_unique<HiddenStates>(worker, scored.model, DType::f32, samples, placement);
   states->embed(scored.form.type, feed, std::nullopt);
-  const std::vector<Stage> stages = scored.model.stages();
   for (Index layer = 0; layer < scored.model.layers; ++layer) {
+    const std::vector<Stage> stages = scored.model.stages(layer);
     for (std::size_t i = 0; i < stages.size(); ++i)
       states->run(stages[i], receive_weights(worker, feed, stages[i], scored.form.at(layer, i), DType::f32));
     after_layer();

@@ -1,7 +1,8 @@
 #include "worker/generate.h"
 
-#include <numeric>
 #include <random>
+
+#include "worker/embedder.h"
 
 namespace gptq {
 namespace {
@@ -15,17 +16,14 @@ class Decoder {
   Decoder(Worker worker, const WritingJob& job, WeightFeed& feed)
       : backend_(worker.backend),
         model_(job.model),
-        stages_(job.model.stages()),
         head_(job.model.head()),
-        forward_(backend_, model_, backend_.traits().compute_type(job.stored), job.length) {
-    Tokens every_token(model_.vocabulary);
-    std::iota(every_token.begin(), every_token.end(), 0);
-    embedding_ = receive_embedding(worker, feed, model_, job.stored, every_token);
+        forward_(backend_, model_, model_.compute_type(backend_.traits(), job.stored), job.length),
+        embedder_(worker, feed, model_, job.stored, first_tokens(model_.vocabulary), job.length, std::nullopt) {
     const auto receive = [&](const Stage& stage) {
       return receive_weights(worker, feed, stage, {job.stored}, forward_.compute_type());
     };
     for (Index layer = 0; layer < model_.layers; ++layer) {
-      for (const Stage& stage : stages_) weights_.push_back(receive(stage));
+      for (const Stage& stage : stages_.emplace_back(model_.stages(layer))) weights_.push_back(receive(stage));
     }
     weights_.push_back(receive(head_));
   }
@@ -38,16 +36,16 @@ class Decoder {
   /// Replaces each text's last token by one drawn to follow it.
   void step(Tokens& tokens, float temperature, const std::vector<float>& uniforms) {
     const Run run{std::ssize(tokens), 1};
-    const DeviceMatrix ids = backend_.copy_of(view_of(tokens));
+    const DeviceMatrix ids = backend_.allocate(DType::i32, 1, run.sequences);
     std::array<DeviceMatrix, kBuffers> buffers{backend_.allocate(DType::f32, run.sequences, model_.hidden)};
-    backend_.gather_rows(embedding_, ids, buffers[kResidual]);
+    embedder_.embed(tokens, {&run, 1}, caches_.front().length, buffers[kResidual]);
 
     auto weights = weights_.begin();
-    for (KvCache& cache : caches_) {
-      for (const Stage& stage : stages_) {
+    for (const std::vector<Stage>& layer : stages_) {
+      for (const Stage& stage : layer) {
         if (stage.target != kResidual)
           buffers[stage.target] = backend_.allocate_operand(forward_.compute_type(), run.sequences, stage.result_width);
-        forward_.run(stage, *weights++, {&run, 1}, buffers[stage.source], buffers[stage.target], &cache);
+        forward_.run(stage, *weights++, {&run, 1}, buffers[stage.source], buffers[stage.target], &caches_[stage.layer]);
       }
     }
     const DeviceMatrix logits = backend_.allocate_operand(DType::f32, run.sequences, model_.vocabulary);
@@ -59,10 +57,10 @@ class Decoder {
  private:
   Backend& backend_;
   const Architecture& model_;
-  std::vector<Stage> stages_;
+  std::vector<std::vector<Stage>> stages_;
   Stage head_;
   Forward forward_;
-  DeviceMatrix embedding_;
+  Embedder embedder_;
   std::vector<StageWeights> weights_;
   std::vector<KvCache> caches_;
 };

@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "worker/embedder.h"
+#include "worker/expert_pass.h"
+
 namespace gptq {
 namespace {
 
@@ -58,7 +61,8 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
       model_(model),
       samples_(samples),
       chunks_(make_chunks(samples, worker.ranks, chunk_tokens.value_or(worker.backend.traits().chunk_tokens))),
-      forward_(worker.backend, model, compute, longest_of(samples)) {
+      forward_(worker.backend, model, compute, longest_of(samples)),
+      routing_(model.mlp.mixture) {
   const auto widths = buffer_widths(model);
   for (const Buffer buffer : {kResidual, kFirstBranch, kSecondBranch}) {
     if (widths[buffer] == 0) continue;
@@ -67,42 +71,58 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
   }
 }
 
-// Only the rows in use are read and sent: a whole embedding can be larger than a layer.
 void HiddenStates::embed(DType stored, WeightFeed& feed, const std::optional<Rotation>& rotation) {
   std::vector<bool> occurs(model_.vocabulary);
   for (const Tokens& sample : samples_) {
     for (const Token token : sample) occurs[token] = true;
   }
-  Tokens used;
-  Tokens row_of(model_.vocabulary);
-  for (Token token = 0; token < model_.vocabulary; ++token) {
-    row_of[token] = static_cast<Token>(used.size());
-    if (occurs[token]) used.push_back(token);
-  }
-  const DeviceMatrix table = receive_embedding(worker_, feed, model_, stored, used);
-  if (rotation) rotation->apply(table);
+  Tokens used = first_tokens(model_.vocabulary);
+  std::erase_if(used, [&](Token token) { return !occurs[token]; });
+  const Embedder embedder(worker_, feed, model_, stored, used, longest_of(samples_), rotation);
 
   ChunkPass residual = pass(kResidual, model_.hidden, Access::write);
-  for (const Chunk& chunk : chunks_) {
-    Tokens rows;
-    for (const Token token : chunk.tokens) rows.push_back(row_of[token]);
-    worker_.backend.gather_rows(table, worker_.backend.copy_of(view_of(rows)), residual.next());
-  }
+  for (const Chunk& chunk : chunks_) embedder.embed(chunk.tokens, chunk.runs, 0, residual.next());
   residual.finish();
+}
+
+DeviceMatrix HiddenStates::batch_room(DType type, Index width) const {
+  Index tallest = 0;
+  for (const Chunk& chunk : chunks_) tallest = std::max(tallest, std::ssize(chunk.tokens));
+  return worker_.backend.allocate_operand(type, tallest, width);
+}
+
+void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
+                                const std::function<bool(const Chunk&, DeviceView)>& visit) {
+  const bool gathers = stage.after == Then::route;
+  const DeviceMatrix room = batch_room(forward_.compute_type(), gathers ? stage.inputs : 0);
+  std::optional<ExpertPass> routed;
+  std::optional<ChunkPass> stored;
+  if (gathers) {
+    routed.emplace(worker_.backend, buffers_[stage.source].value(), stage.inputs, Access::read,
+                   routing_.of(stage.expert));
+  } else {
+    stored.emplace(buffers_[stage.source].value(), stage.source == kResidual ? model_.hidden : stage.inputs,
+                   Access::read);
+  }
+  Index left = stage.is_expert() ? std::ssize(routing_.of(stage.expert).tokens) : token_count(samples_);
+  for (auto chunk = chunks_.begin(); chunk != chunks_.end() && left > 0; left -= std::ssize(chunk++->tokens)) {
+    const DeviceView source = (stored ? stored->next() : DeviceView(room)).top(std::min(left, std::ssize(chunk->tokens)));
+    if (routed) routed->gather(source);
+    DeviceMatrix normed;
+    if (!visit(*chunk, forward_.input(stage, {vectors}, source, normed))) return;
+  }
 }
 
 DeviceMatrix HiddenStates::hessian(const Stage& stage, const DeviceMatrix& vectors, float sink_weight) {
   DeviceMatrix sum = worker_.backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
   worker_.backend.zero(sum);
-  ChunkPass source = pass(stage.source, stage.inputs, Access::read);
-  for (const Chunk& chunk : chunks_) {
-    DeviceMatrix normed;
-    const DeviceView x = forward_.input(stage, {vectors}, source.next(), normed);
+  visit_inputs(stage, vectors, [&](const Chunk& chunk, DeviceView x) {
+    // Attention reads the residual, so its x is a copy.
     if (stage.then == Then::attend)
-      scale_first_tokens(worker_.backend, chunk, normed,
-                         [&](float length) { return std::sqrt(1 + sink_weight * length); });
+      scale_first_tokens(worker_.backend, chunk, x, [&](float length) { return std::sqrt(1 + sink_weight * length); });
     worker_.backend.accumulate_gram(x, sum);
-  }
+    return true;
+  });
   return sum;
 }
 
@@ -128,7 +148,10 @@ DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights,
     if (residuals) {
       const DeviceMatrix drift = backend.allocate_operand(DType::f32, x.rows, model_.hidden);
       backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
-      backend.multiply({.a = lack, .b = weights.matrix, .c = drift, .update = Update::add});
+      // Through a norm of its own, a branch has no hold on the residual's drift.
+      const bool adds_directly = stage.closing_norm.empty() || model_.closing == Closing::residual;
+      backend.multiply(
+          {.a = lack, .b = weights.matrix, .c = drift, .update = adds_directly ? Update::add : Update::assign});
       lack = backend.allocate_operand(x.type, drift.rows, drift.cols);
       backend.copy(drift, lack);
     }
@@ -141,7 +164,45 @@ DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights,
   return sum;
 }
 
+void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
+  routing_ = Routing(model_.mlp.mixture);
+  Stage product = stage;
+  product.source = stage.target;
+  ChunkPass target = pass(stage.target, stage.result_width, Access::write);
+  visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
+    const DeviceMatrix logits = worker_.backend.allocate(DType::f32, x.rows, stage.outputs());
+    worker_.backend.copy(x, target.next());
+    forward_.run(product, weights, {}, x, logits);
+    routing_.add(worker_.backend.values_of(logits));
+    return true;
+  });
+  target.finish();
+  routing_.top_up();
+}
+
+void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
+  if (stage.then == Then::activate) {
+    ChunkPass target = pass(stage.target, stage.result_width, Access::write);
+    visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
+      forward_.run(stage, weights, {}, x, target.next().top(x.rows));
+      return true;
+    });
+    return target.finish();
+  }
+  ExpertPass residual(worker_.backend, buffers_[kResidual].value(), model_.hidden, Access::update,
+                      routing_.of(stage.expert));
+  const DeviceMatrix product = batch_room(DType::f32, model_.hidden);
+  visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
+    forward_.run(stage, weights, {}, x, product.top(x.rows));
+    residual.add(product.top(x.rows));
+    return true;
+  });
+  residual.finish();
+}
+
 void HiddenStates::run(const Stage& stage, const StageWeights& weights) {
+  if (stage.is_router()) return route(stage, weights);
+  if (stage.is_expert()) return run_expert(stage, weights);
   run(stage, [&](const Chunk& /*chunk*/) { return &weights; });
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "model/routing.h"
 #include "worker/chunk_store.h"
 #include "worker/weight_feed.h"
 
@@ -23,7 +24,7 @@ std::array<Index, kBuffers> buffer_widths(const Architecture& model);
 /// A rank's samples on their way through a model: the residual stream, and the inputs that later stages wait for.
 class HiddenStates {
  public:
-  /// `samples` must outlive it. Unless given, `chunk_tokens` is the device's.
+  /// `model` and `samples` must outlive it. Unless given, `chunk_tokens` is the device's.
   HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
                const Placement& placement, std::optional<Index> chunk_tokens = {});
 
@@ -33,13 +34,20 @@ class HiddenStates {
   [[nodiscard]] const Samples& samples() const { return samples_; }
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] const Forward& forward() const { return forward_; }
+  /// Of this rank's tokens, in the layer at hand.
+  [[nodiscard]] Index tokens_sent_to(Index expert) const { return routing_.of(expert).chosen; }
   ChunkPass pass(Buffer buffer, Index width, Access access) { return {buffers_[buffer].value(), width, access}; }
+
+  /// Calls `visit` with what the stage's linears see, a chunk at a time, for as long as it returns true. An expert's
+  /// rows come in batches of the same sizes, and have nothing to do with that chunk's samples.
+  void visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
+                    const std::function<bool(const Chunk&, DeviceView)>& visit);
 
   /// XᵀX over this rank's inputs to the stage, on and above the diagonal. `sink_weight` is as in Recipe.
   DeviceMatrix hessian(const Stage& stage, const DeviceMatrix& vectors, float sink_weight);
 
   /// Xᵀ(X₀ − X) over this rank's tokens, where X₀ is what the stage gets in the `original` model. For a stage that adds
-  /// to the residual it is XᵀD, where D is what the residual would then lack if the stage ran with `weights`.
+  /// to the residual it is XᵀD, where D is what its product would then lack if it ran with `weights`. Not for experts.
   DeviceMatrix pull(const Stage& stage, const StageWeights& weights, HiddenStates& original, float sink_weight);
 
   void run(const Stage& stage, const StageWeights& weights);
@@ -49,11 +57,16 @@ class HiddenStates {
   void drop_branches();
 
  private:
+  void route(const Stage& stage, const StageWeights& weights);
+  void run_expert(const Stage& stage, const StageWeights& weights);
+  [[nodiscard]] DeviceMatrix batch_room(DType type, Index width) const;
+
   Worker worker_;
   const Architecture& model_;
   const Samples& samples_;
   std::vector<Chunk> chunks_;
   Forward forward_;
+  Routing routing_;
   std::array<std::optional<ChunkStore>, kBuffers> buffers_;
 };
 

@@ -36,15 +36,36 @@ Scores score_chunk(Backend& backend, const Chunk& chunk, Logits& model, Logits* 
   return sums;
 }
 
+Scores compare_states(Backend& backend, const Chunk& chunk, Logits& model, Logits& reference) {
+  Scores sums;
+  const auto squares_of = [&](DeviceView states) {
+    const DeviceMatrix columns = backend.allocate(DType::f32, 1, states.cols);
+    backend.zero(columns);
+    backend.add_column_squares(states, columns);
+    const std::vector<float> values = backend.values_of(columns);
+    return std::reduce(values.begin(), values.end(), 0.0);
+  };
+  model.next_chunk();
+  reference.next_chunk();
+  for (const Range rows : pieces_of({0, std::ssize(chunk.tokens)}, model.rows_at_once())) {
+    const DeviceView wanted = reference.of(rows);
+    const DeviceView found = model.of(rows);
+    backend.blend({.a = found, .b = wanted, .factor = -1, .target = found});
+    sums.reference_loss += squares_of(wanted);
+    sums.divergence += squares_of(found);
+  }
+  return sums;
+}
+
 }  // namespace
 
 Logits::Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head)
     : head_(model.head()),
       states_(states),
       weights_(std::move(head)),
-      residual_(states.pass(kResidual, head_.inputs, Access::read)),
-      buffer_(backend.allocate_operand(DType::f32, std::clamp<Index>(kLogitsAtOnce / head_.outputs(), 128, 1024),
-                                       head_.outputs())) {}
+      residual_(states.pass(kResidual, model.hidden, Access::read)),
+      buffer_(backend.allocate_operand(DType::f32, std::clamp<Index>(kLogitsAtOnce / head_.result_width, 128, 1024),
+                                       head_.result_width)) {}
 
 void Logits::next_chunk() {
   if (visited_++ < chunks().size()) chunk_ = residual_.next();
@@ -57,7 +78,9 @@ DeviceView Logits::of(Range rows) {
 
 std::vector<Scores> score_chunks(Backend& backend, Logits& model, Logits* reference) {
   std::vector<Scores> scores;
-  for (const Chunk& chunk : model.chunks()) scores.push_back(score_chunk(backend, chunk, model, reference));
+  for (const Chunk& chunk : model.chunks())
+    scores.push_back(model.is_encoder() && reference != nullptr ? compare_states(backend, chunk, model, *reference)
+                                                                : score_chunk(backend, chunk, model, reference));
   return scores;
 }
 
@@ -72,7 +95,11 @@ Scores sum_over_ranks(Worker worker, const std::vector<Scores>& chunks) {
   return {all[kLoss], all[kReferenceLoss], all[kDivergence]};
 }
 
-OrderedJson summarize(const Scores& sums, const Samples& samples, bool compared) {
+OrderedJson summarize(const Architecture& model, const Scores& sums, const Samples& samples, bool compared) {
+  if (model.is_encoder())
+    return {{"relative_error", std::sqrt(sums.divergence / sums.reference_loss)},
+            {"tokens", token_count(samples)},
+            {"windows", samples.size()}};
   const Index predicted = token_count(samples) - std::ssize(samples);
   const auto perplexity = [&](double loss) {
     return std::exp(loss / static_cast<double>(std::max<Index>(predicted, 1)));

@@ -14,14 +14,14 @@ constexpr Index kTokens = 64;
 enum Sum : std::uint8_t { kOutput, kRounded, kPlain, kSums };
 
 DeviceMatrix receive_inputs(Worker worker, const DeviceStage& source, HiddenStates& held_out) {
-  const Index longest = longest_of(held_out.samples());
-  const Range rows{std::max<Index>(0, longest - kTokens), longest};
-  DeviceMatrix x = worker.backend.allocate(held_out.forward().compute_type(), rows.size(), source.stage.inputs);
-  if (worker.ranks.is_root()) {  // whose first sample is the longest
-    ChunkPass pass = held_out.pass(source.stage.source, source.stage.inputs, Access::read);
-    DeviceMatrix normed;
-    worker.backend.copy(held_out.forward().input(source.stage, {source.vectors}, pass.next().row_block(rows), normed),
-                        x);
+  DeviceMatrix x = worker.backend.allocate(held_out.forward().compute_type(), kTokens, source.stage.inputs);
+  worker.backend.zero(x);
+  if (worker.ranks.is_root()) {
+    held_out.visit_inputs(source.stage, source.vectors, [&](const Chunk& /*chunk*/, DeviceView inputs) {
+      const Range rows{std::max<Index>(0, inputs.rows - kTokens), inputs.rows};
+      worker.backend.copy(inputs.row_block(rows), x.top(rows.size()));
+      return false;
+    });
   }
   worker.ranks.broadcast(x);
   return x;

@@ -1,7 +1,6 @@
 #include "worker/quantize.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "worker/logits.h"
 #include "worker/module_errors.h"
@@ -19,8 +18,7 @@ class LayerLoop {
         job_(job),
         links_(links),
         meter_(links.meter),
-        stages_(job.model.stages()),
-        compute_(worker.backend.traits().compute_type(job.form.type)),
+        compute_(job.model.compute_type(worker.backend.traits(), job.form.type)),
         solver_(worker, job.model, job.recipe, meter_) {
     if (job.form.rotated) rotation_.emplace(worker.backend, job.model);
     for (std::size_t stream = 0; stream < kStreams; ++stream) {
@@ -34,6 +32,7 @@ class LayerLoop {
     for (Index layer = job_.replayed.begin; layer < job_.model.layers; ++layer) {
       const PhaseMeter::Totals before = meter_.totals();
       OrderedJson modules;
+      stages_ = job_.model.stages(layer);
       for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
         layer < job_.replayed.end ? replay(layer, stage) : quantize(layer, stage, modules);
       }
@@ -49,11 +48,11 @@ class LayerLoop {
     const double start = meter_.total();
     const WeightForm form = job_.form.at(layer, index);
     IncomingStage incoming = receive(stages_[index]);
-    if (job_.recipe.calibrates) solver_.calibrate(stream(kCalibration), layer, stages_[index], incoming.vectors());
+    if (job_.recipe.calibrates) solver_.calibrate(stream(kCalibration), stages_[index], incoming.vectors());
     DeviceStage source = incoming.take();
     meter_.charge(kLoad);
 
-    if (const DeviceMatrix pull = run_original(source, job_.recipe.follows); !pull.empty())
+    if (const DeviceMatrix pull = run_original(source, job_.recipe.follows_in(source.stage)); !pull.empty())
       solver_.follow(source, pull, !form.grid);
     const DeviceStage result = solver_.solve(source, form);
     const float damping = solver_.finish(index + 1 < stages_.size() ? &stages_[index + 1] : nullptr);
@@ -126,7 +125,7 @@ class LayerLoop {
     const PhaseMeter::Totals before = meter_.totals();
     OrderedJson report = OrderedJson::object();
     if (job_.recipe.calibrates) report["quality"] = finish_head();
-    if (rotation_) spill(whole_embedding());
+    for (const Stage& embedding : rotation_ ? job_.model.embeddings() : std::vector<Stage>{}) spill(rotated(embedding));
     links_.sink.finish_layer(job_.model.layers, report_since(before, report));
   }
 
@@ -140,7 +139,7 @@ class LayerLoop {
     const StageWeights original = unpack(worker_.backend, head, compute_);
     StageWeights refitted = original;
     if (refits_head()) {
-      solver_.calibrate(stream(kCalibration), job_.model.layers, head.stage, head.vectors);
+      solver_.calibrate(stream(kCalibration), head.stage, head.vectors);
       solver_.follow(
           head,
           stream(kCalibration).pull(head.stage, original, stream(kCalibrationInOriginal), job_.recipe.sink_weight),
@@ -153,31 +152,32 @@ class LayerLoop {
 
     Logits logits(worker_.backend, job_.model, stream(kHeldOut), refitted);
     Logits wanted(worker_.backend, job_.model, stream(kHeldOutInOriginal), original);
-    OrderedJson quality =
-        summarize(sum_over_ranks(worker_, score_chunks(worker_.backend, logits, &wanted)), job_.held_out, true);
+    OrderedJson quality = summarize(job_.model, sum_over_ranks(worker_, score_chunks(worker_.backend, logits, &wanted)),
+                                    job_.held_out, true);
     meter_.charge(kQuality);
     return quality;
   }
 
-  DeviceStage whole_embedding() {
-    Tokens every_token(job_.model.vocabulary);
-    std::iota(every_token.begin(), every_token.end(), 0);
-    const Stage stage = job_.model.embedding();
+  DeviceStage rotated(const Stage& stage) {
     std::vector<float> vectors(vector_count(stage));
     std::ranges::fill(part_of(view_of(vectors), stage, kSteps).span<float>(), 1.0F);
-    DeviceStage tensors{stage,
-                        {job_.form.type},
-                        worker_.backend.copy_of(view_of(vectors)),
-                        receive_embedding(worker_, links_.source, job_.model, job_.form.type, every_token).as_bytes()};
+    DeviceStage tensors{
+        stage,
+        {job_.form.type},
+        worker_.backend.copy_of(view_of(vectors)),
+        receive_rows(worker_, links_.source, stage, job_.form.type, first_tokens(stage.outputs())).as_bytes()};
     rotation_.value().apply(tensors.dense());
     meter_.charge(kLoad);
     return tensors;
   }
 
   /// A stage's time is shared among its linears by their size.
-  static void describe(const DeviceStage& result, const std::vector<ModuleError>& errors, float damping, double seconds,
-                       OrderedJson& modules) {
+  void describe(const DeviceStage& result, const std::vector<ModuleError>& errors, float damping, double seconds,
+                OrderedJson& modules) {
     const Stage& stage = result.stage;
+    const bool counts = stage.is_expert() && job_.recipe.calibrates;
+    const double tokens =
+        counts ? worker_.sum({static_cast<double>(stream(kCalibration).tokens_sent_to(stage.expert))})[0] : 0;
     for (std::size_t i = 0; i < errors.size(); ++i) {
       modules.push_back({{"name", stage.linears[i].name},
                          {"bits", result.form.grid ? OrderedJson(result.form.grid->bits) : OrderedJson()},
@@ -186,6 +186,7 @@ class LayerLoop {
                          {"damping", std::round(damping * 1e9) / 1e9},
                          {"seconds", seconds * static_cast<double>(stage.linears[i].outputs) /
                                          static_cast<double>(stage.outputs())}});
+      if (counts) modules.back()["tokens"] = static_cast<Index>(tokens);
     }
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/solver.h"
+#include "model/stage.h"
 
 namespace gptq {
 
@@ -16,6 +17,10 @@ struct Recipe {
   double equalization = 0;  ///< The power in choose_steps, or zero for none.
   bool follows = false;     ///< Aims each stage at the original model's outputs, which takes a second stream.
 
+  /// The two streams may send a token to different experts.
+  [[nodiscard]] bool follows_in(const Stage& stage) const {
+    return follows && !stage.is_expert() && !stage.is_router();
+  }
   [[nodiscard]] bool equalizes() const { return equalization > 0; }
 };
 

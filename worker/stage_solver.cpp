@@ -48,16 +48,16 @@ Range own_outputs(const Stage& stage, const RowSharing& ranks) {
   return outputs_of_rank(stage.outputs(), ranks.rank(), ranks);
 }
 
-void StageSolver::calibrate(HiddenStates& states, Index layer, const Stage& stage, const DeviceMatrix& vectors) {
-  if (factor_) return;
+void StageSolver::calibrate(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors) {
+  if (factor_ || stage.is_router()) return;
   DeviceMatrix hessian = states.hessian(stage, vectors, recipe_.sink_weight);
   meter_.charge(kHessian);
   sum_over_ranks(worker_, hessian, true);
   meter_.charge(kReduce);
   Conditioning conditioning = recipe_.conditioning;
-  conditioning.inverts_tiles = recipe_.follows || recipe_.rounding.scales_wait;
+  conditioning.inverts_tiles = recipe_.follows_in(stage) || recipe_.rounding.scales_wait;
   factor_.emplace(worker_.backend, worker_.ranks, std::move(hessian), conditioning,
-                  model_.prefix(layer) + stage.linears[0].name);
+                  model_.prefix(stage.layer) + stage.linears[0].name);
   meter_.charge(kFactor);
 }
 
@@ -95,7 +95,7 @@ void StageSolver::equalize(const DeviceStage& tensors) {
 }
 
 DeviceStage StageSolver::solve(const DeviceStage& tensors, WeightForm form) {
-  if (recipe_.equalizes()) {
+  if (recipe_.equalizes() && factor_) {
     equalize(tensors);
     worker_.backend.upload(view_of(steps_), tensors.part(kSteps));
   }

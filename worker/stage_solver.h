@@ -14,7 +14,7 @@ class StageSolver {
       : worker_(worker), model_(model), recipe_(recipe), meter_(meter) {}
 
   /// Sums and factors the stage's Hessian, unless the last stage's serves.
-  void calibrate(HiddenStates& states, Index layer, const Stage& stage, const DeviceMatrix& vectors);
+  void calibrate(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors);
 
   /// Changes the weights so that they make up for the error in their inputs. `pull` is this rank's HiddenStates::pull.
   /// With `all_outputs` false, only for the outputs that this rank is about to round.

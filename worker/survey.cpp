@@ -23,7 +23,7 @@ SurveySamples::SurveySamples(const QuantizeJob& job)
 std::vector<double> survey_losses(Worker worker, const QuantizeJob& job, const SurveySamples& samples,
                                   const Placement& placement, WeightFeed& feed,
                                   const std::function<void()>& after_layer) {
-  const DType compute = worker.backend.traits().compute_type(job.form.type);
+  const DType compute = job.model.compute_type(worker.backend.traits(), job.form.type);
   std::optional<Rotation> rotation;
   if (job.form.rotated) rotation.emplace(worker.backend, job.model);
   const Samples one_each(worker.ranks.size(), samples.probes.front());
@@ -34,11 +34,11 @@ std::vector<double> survey_losses(Worker worker, const QuantizeJob& job, const S
 
   PhaseMeter unused([] { return 0.0; });
   StageSolver solver(worker, job.model, job.recipe, unused);
-  const std::vector<Stage> stages = job.model.stages();
   for (Index layer = 0, probe = 0; layer < job.model.layers; ++layer) {
+    const std::vector<Stage> stages = job.model.stages(layer);
     for (std::size_t i = 0; i < stages.size(); ++i, ++probe) {
       const DeviceStage source = IncomingStage(worker, feed, stages[i], {job.form.type}, rotation).take();
-      solver.calibrate(calibration, layer, stages[i], source.vectors);
+      solver.calibrate(calibration, stages[i], source.vectors);
       const DeviceStage result = solver.solve(source, job.form.at(layer, i));
       solver.finish(i + 1 < stages.size() ? &stages[i + 1] : nullptr);
 

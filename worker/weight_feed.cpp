@@ -2,14 +2,14 @@
 
 namespace gptq {
 
-DeviceMatrix receive_embedding(Worker worker, WeightFeed& feed, const Architecture& model, DType type,
-                               std::span<const Token> tokens) {
-  DeviceMatrix table = worker.backend.allocate(type, std::ssize(tokens), model.hidden);
+DeviceMatrix receive_rows(Worker worker, WeightFeed& feed, const Stage& embedding, DType type,
+                          std::span<const Token> tokens) {
+  DeviceMatrix table = worker.backend.allocate(type, std::ssize(tokens), embedding.inputs);
   if (worker.ranks.is_root()) {
     const Index at_once = std::min(table.rows, ceil_div(4 * kMiB, table.row_bytes()));
-    const HostMatrix buffer = worker.backend.allocate_host(type, at_once, model.hidden);
+    const HostMatrix buffer = worker.backend.allocate_host(type, at_once, embedding.inputs);
     for (const Range rows : pieces_of({0, table.rows}, at_once)) {
-      feed.read_embedding(tokens.subspan(rows.begin, rows.size()), buffer.top(rows.size()));
+      feed.read_rows(embedding, tokens.subspan(rows.begin, rows.size()), buffer.top(rows.size()));
       worker.backend.upload(buffer.top(rows.size()), table.row_block(rows));
     }
   }

@@ -13,16 +13,17 @@ class WeightFeed {
  public:
   virtual ~WeightFeed() = default;
 
-  /// One row for each of the sorted `tokens`.
-  virtual void read_embedding(std::span<const Token> /*tokens*/, HostView /*target*/) {}
+  /// Some rows, sorted, of one of Architecture::embeddings.
+  virtual void read_rows(const Stage& /*embedding*/, std::span<const Token> /*rows*/, HostView /*target*/) {}
+  virtual void read_vectors(const Stage& /*stage*/, HostView /*target*/) {}
   /// Waits for the next stage. It stays in memory until `release`.
   virtual const HostStage* next() { return nullptr; }
   virtual void release() {}
 };
 
-/// Collective: the embedding's rows for the sorted `tokens`, on every rank's device.
-DeviceMatrix receive_embedding(Worker worker, WeightFeed& feed, const Architecture& model, DType type,
-                               std::span<const Token> tokens);
+/// Collective: an embedding's rows for the sorted `tokens`, on every rank's device.
+DeviceMatrix receive_rows(Worker worker, WeightFeed& feed, const Stage& embedding, DType type,
+                          std::span<const Token> tokens);
 
 /// The feed's next stage on its way to every rank's device. All of its calls are collective. The vectors arrive at
 /// once, and the matrix travels beside whatever is queued until it is asked for.

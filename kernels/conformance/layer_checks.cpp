@@ -33,6 +33,19 @@ void check_gather_rows(Backend& backend) {
                  "embedding");
 }
 
+void check_add_rows(Backend& backend) {
+  Fixture fixture(backend);
+  const Dense source = fixture.integers(5, 301, -9, 9);
+  const Dense ids = fixture.permutation(9);
+  const Dense shares = fixture.integers(1, 5, 0, 3);
+  Dense sums = fixture.integers(9, 301, -9, 9);
+  const DeviceView target = fixture.put(sums, DType::f32, 3);
+  backend.add_rows(fixture.put(source), fixture.put(ids, DType::i32).col_block({0, 5}), fixture.put(shares), target);
+  for (Index i = 0; i < 5 * sums.cols; ++i)
+    sums(static_cast<Index>(ids(0, i % 5)), i / 5) += shares(0, i % 5) * source(i % 5, i / 5);
+  fixture.expect(target, sums, 0, "added row");
+}
+
 void check_add_bias(Backend& backend) {
   Fixture fixture(backend);
   for (const DType type : fixture.compute_types()) {
@@ -100,21 +113,22 @@ void check_activate(Backend& backend) {
 }
 
 /// Two sequences of 3 new positions after 2 old ones, with 4 query heads on 2 key-value heads of size 70.
-void check_heads_of(Backend& backend, DType type, bool by_group, bool rotates) {
+void check_heads_of(Backend& backend, DType type, bool by_group, Index pairs) {
   constexpr Index kSize = 70;
+  const bool rotates = pairs > 0;
   Fixture fixture(backend);
   const Dense qkv = fixture.normal(6, 8 * kSize, type);
-  const Dense angles = fixture.normal(5, kSize);
+  const Dense angles = fixture.normal(5, 2 * pairs);
   const Heads heads{
       {4, 2, kSize, by_group},       2, 3, 2, 8, fixture.blank(24, kSize, type), fixture.blank(32, kSize, type),
       fixture.blank(32, kSize, type)};
   backend.split_heads(fixture.put(qkv, type), rotates ? fixture.put(angles) : DeviceView{}, heads);
 
   const auto element = [&](Index token, Index head, Index i, bool turned) {
-    if (!turned) return qkv(token, head * kSize + i);
-    const Index pair = i % (kSize / 2);
-    const double other = i == pair ? -qkv(token, head * kSize + i + kSize / 2) : qkv(token, head * kSize + pair);
-    return qkv(token, head * kSize + i) * angles(2 + token % 3, pair) + other * angles(2 + token % 3, kSize / 2 + pair);
+    if (!turned || i >= 2 * pairs) return qkv(token, head * kSize + i);
+    const Index pair = i % pairs;
+    const double other = i == pair ? -qkv(token, head * kSize + i + pairs) : qkv(token, head * kSize + pair);
+    return qkv(token, head * kSize + i) * angles(2 + token % 3, pair) + other * angles(2 + token % 3, pairs + pair);
   };
   const auto query = [&](Index token, Index head, Index i) {
     return element(token, by_group ? head / 2 * 4 + head % 2 : head, i, rotates);
@@ -141,9 +155,9 @@ void check_heads_of(Backend& backend, DType type, bool by_group, bool rotates) {
 
 void check_heads(Backend& backend) {
   for (const DType type : Fixture(backend).compute_types()) {
-    check_heads_of(backend, type, true, true);
-    check_heads_of(backend, type, false, true);
-    check_heads_of(backend, type, true, false);
+    check_heads_of(backend, type, true, 35);
+    check_heads_of(backend, type, false, 9);
+    check_heads_of(backend, type, true, 0);
   }
 }
 
@@ -162,6 +176,25 @@ void check_softmax(Backend& backend) {
       const Dense logs = log_softmax(scaled, [](Index i) { return 31 + i % 10 / 2; });
       fixture.expect(y, {30, 48, [&](Index i, Index j) { return std::exp(logs(i, j)); }}, 2e-6, "softmax");
     }
+  }
+}
+
+/// Two heads of 20 positions, with a window of 7, and then with all keys and a bias by distance.
+void check_masks(Backend& backend) {
+  Fixture fixture(backend);
+  const Dense x = fixture.normal(40, 32);
+  const Dense bias = fixture.normal(2, 39);
+  for (const bool windowed : {true, false}) {
+    const DeviceView y = fixture.blank(40, 32);
+    backend.softmax(fixture.put(x), 1,
+                    windowed ? KeyMask{.rows_per_item = 20, .window = 7}
+                             : KeyMask{.rows_per_item = 20, .key_bias = fixture.put(bias), .all_keys = 20},
+                    y);
+    const Dense logs = log_softmax(Dense(40, 32, [&](Index i, Index j) {
+      if (windowed) return j <= i % 20 && j > i % 20 - 7 ? x(i, j) : -1e9;
+      return j < 20 ? x(i, j) + bias(i / 20, 19 + j - i % 20) : -1e9;
+    }));
+    fixture.expect(y, {40, 32, [&](Index i, Index j) { return std::exp(logs(i, j)); }}, 2e-6, "masked softmax");
   }
 }
 
@@ -206,14 +239,11 @@ void check_score(Backend& backend) {
 }  // namespace
 
 std::vector<Check> layer_checks() {
-  return {{"gather_rows", check_gather_rows},
-          {"add_bias", check_add_bias},
-          {"normalize", check_normalize},
-          {"activate", check_activate},
-          {"split_and_merge_heads", check_heads},
-          {"softmax", check_softmax},
-          {"sample", check_sample},
-          {"score", check_score}};
+  return {{"gather_rows", check_gather_rows}, {"add_rows", check_add_rows},
+          {"add_bias", check_add_bias},       {"normalize", check_normalize},
+          {"activate", check_activate},       {"split_and_merge_heads", check_heads},
+          {"softmax", check_softmax},         {"softmax_masks", check_masks},
+          {"sample", check_sample},           {"score", check_score}};
 }
 
 }  // namespace gptq::conformance

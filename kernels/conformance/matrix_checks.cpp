@@ -133,8 +133,9 @@ void check_blend(Backend& backend) {
     backend.blend({.a = sum, .b = fixture.put(b), .factor = -0.5F, .target = sum});
     fixture.expect(sum, {5, 301, [&](Index i, Index j) { return a(i, j) - b(i, j) / 2; }}, 1e-6, "sum");
     const DeviceView scaled = fixture.blank(5, 301);
-    backend.blend({.a = fixture.put(a, type), .column_scales = fixture.put(scales), .target = scaled});
-    fixture.expect(scaled, {5, 301, [&](Index i, Index j) { return a(i, j) * scales(0, j); }}, 1e-6, "scaled column");
+    backend.blend({.a = fixture.put(a, type), .column_scales = fixture.put(scales), .cap = 2, .target = scaled});
+    fixture.expect(scaled, {5, 301, [&](Index i, Index j) { return 2 * std::tanh(a(i, j) * scales(0, j) / 2); }}, 1e-6,
+                   "scaled column");
   }
 }
 

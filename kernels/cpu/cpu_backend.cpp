@@ -88,6 +88,15 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void add_rows(DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) override {
+    parallel_rows(source.rows, source.cols, [&](Index row) {
+      const Index id = *ids.at<std::int32_t>(0, row);
+      const DeviceView sum = target.row_block({id, id + 1});
+      rows_.blend({.a = sum, .b = source.row_block({row, row + 1}), .factor = *shares.at<float>(0, row), .target = sum},
+                  0);
+    });
+  }
+
   void add_bias(DeviceView bias, DeviceView x) override {
     parallel_rows(x.rows, x.cols, [&](Index row) { rows_.add_bias(bias, x, row); });
   }
@@ -114,7 +123,7 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y) override {
+  void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {
     parallel_rows(x.rows, x.cols, [&](Index row) { rows_.softmax(x, scale, mask, y, row); });
   }
 

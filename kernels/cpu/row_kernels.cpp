@@ -57,6 +57,8 @@ void blend(const Blend& terms, Index row) {
     const float* scales = read_row<1>(terms.column_scales, 0);
     for (Index i = 0; i < terms.a.cols; i += kLanes) store(load(values + i) * load(scales + i), values + i);
   }
+  for (Index i = 0; terms.cap > 0 && i < terms.a.cols; i += kLanes)
+    store(capped(load(values + i), terms.cap), values + i);
   write_row(values, terms.target, row);
 }
 
@@ -113,7 +115,7 @@ void activate(Activation function, DeviceView x, DeviceView y, Index row) {
 
 void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads, Index token) {
   const HeadLayout& layout = heads.layout;
-  const Index half = layout.head_size / 2;
+  const Index half = rotary.cols / 2;
   const float* values = read_row<0>(qkv, token);
   const float* angles = rotary.empty() ? nullptr : read_row<1>(rotary, heads.past + token % heads.length);
   float* turned = scratch<2>(layout.head_size);
@@ -128,6 +130,7 @@ void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads, Index to
         for (Index i = 0; i < half; i += kLanes) {
           store(load(head + half + i) * load(angles + i) + load(head + i) * load(angles + half + i), turned + half + i);
         }
+        std::copy(head + 2 * half, head + layout.head_size, turned + 2 * half);
         head = turned;
       }
       write_row(head, heads.place(token, kv_head, member), 0);
@@ -154,20 +157,22 @@ HWY_INLINE Exponentials exponentiate(float* values, Index count, float scale) {
   return {hn::GetLane(largest), sum_of(sum)};
 }
 
-void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y, Index row) {
-  const Index visible = mask.visible_keys(row);
-  const float* scores = x.at<float>(row);
+void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y, Index row) {
+  const Range keys = mask.visible_keys(row);
+  const Index visible = keys.size();
+  const float* scores = x.at<float>(row, keys.begin);
   float* values = scratch<0>(x.cols);
+  float* seen = std::fill_n(values, keys.begin, 0.0F);
   if (const float* bias = mask.bias_of(row)) {
-    for (Index i = 0; i < visible; ++i) values[i] = scores[i] + bias[i];
+    for (Index i = 0; i < visible; ++i) seen[i] = scores[i] + bias[keys.begin + i];
   } else {
-    std::copy_n(scores, visible, values);
+    std::copy_n(scores, visible, seen);
   }
-  store(splat(-INFINITY), values + visible);
-  const Lanes inverse = splat(1 / exponentiate(values, visible, scale).sum);
+  store(splat(-INFINITY), seen + visible);
+  const Lanes inverse = splat(1 / exponentiate(seen, visible, scale).sum);
   Index i = 0;
-  for (; i < visible; i += kLanes) store(load(values + i) * inverse, values + i);
-  for (; i < x.cols; i += kLanes) store(splat(0), values + i);
+  for (; i < visible; i += kLanes) store(load(seen + i) * inverse, seen + i);
+  for (; keys.begin + i < x.cols; i += kLanes) store(splat(0), seen + i);
   write_row(values, y, row);
 }
 

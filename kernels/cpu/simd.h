@@ -16,7 +16,7 @@ struct RowKernels {
   void (*normalize)(const Normalization& norm, DeviceView x, DeviceView y, Index row);
   void (*activate)(Activation function, DeviceView x, DeviceView y, Index row);
   void (*split_heads)(DeviceView qkv, DeviceView rotary, const Heads& heads, Index token);
-  void (*softmax)(DeviceView x, float scale, const CausalMask& mask, DeviceView y, Index row);
+  void (*softmax)(DeviceView x, float scale, const KeyMask& mask, DeviceView y, Index row);
   void (*sample)(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens, Index row);
   void (*score)(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores, Index row);
   const char* instruction_set;

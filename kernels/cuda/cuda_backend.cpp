@@ -117,6 +117,9 @@ class CudaBackend final : public Backend {
   void gather_rows(DeviceView table, DeviceView ids, DeviceView target) override {
     cuda::gather_rows(work(), table, ids, target);
   }
+  void add_rows(DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) override {
+    cuda::add_rows(work(), source, ids, shares, target);
+  }
   void add_bias(DeviceView bias, DeviceView x) override { cuda::add_bias(work(), bias, x); }
   void normalize(const Normalization& norm, DeviceView x, DeviceView y) override {
     cuda::normalize(work(), norm, x, y);
@@ -126,7 +129,7 @@ class CudaBackend final : public Backend {
     cuda::split_heads(work(), qkv, rotary, heads);
   }
   void merge_heads(const Heads& heads, DeviceView y) override { cuda::merge_heads(work(), heads, y); }
-  void softmax(DeviceView x, float scale, const CausalMask& mask, DeviceView y) override {
+  void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {
     cuda::softmax(work(), x, scale, mask, y);
   }
   void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) override {

@@ -79,7 +79,7 @@ void blend(cudaStream_t stream, const Blend& terms) {
     float value = load(terms.a, row, col);
     if (!terms.b.empty()) value = fmaf(load(terms.b, row, col), terms.factor, value);
     if (!terms.column_scales.empty()) value *= *terms.column_scales.at<float>(0, col);
-    store(value, terms.target, row, col);
+    store(terms.cap > 0 ? capped(value, terms.cap) : value, terms.target, row, col);
   });
 }
 
@@ -90,6 +90,12 @@ void add_column_squares(cudaStream_t stream, DeviceView x, DeviceView sums) {
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target) {
   for_each_element(stream, target.rows, target.cols, [=] __device__(Index row, Index col) {
     store(load(table, *ids.at<std::int32_t>(0, row), col), target, row, col);
+  });
+}
+
+void add_rows(cudaStream_t stream, DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) {
+  for_each_element(stream, source.rows, source.cols, [=] __device__(Index row, Index col) {
+    *target.at<float>(*ids.at<std::int32_t>(0, row), col) += *shares.at<float>(0, row) * *source.at<float>(row, col);
   });
 }
 
@@ -112,12 +118,10 @@ void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const H
     const Index size = heads.layout.head_size;
     const Index first = heads.layout.column(kv_head, member);
     const DeviceView target = heads.place(token, kv_head, member);
-    if (rotary.empty() || member > group) {
-      for (Index i = lane; i < size; i += kWarp) store(load(qkv, token, first + i), target, 0, i);
-      return;
-    }
+    const Index half = rotary.empty() || member > group ? 0 : rotary.cols / 2;
+    for (Index i = 2 * half + lane; i < size; i += kWarp) store(load(qkv, token, first + i), target, 0, i);
+    if (half == 0) return;
     const auto* angles = rotary.at<float>(heads.past + token % heads.length);
-    const Index half = size / 2;
     for (Index i = lane; i < half; i += kWarp) {
       const float low = load(qkv, token, first + i);
       const float high = load(qkv, token, first + half + i);

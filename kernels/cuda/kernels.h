@@ -13,13 +13,14 @@ void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceV
 void blend(cudaStream_t stream, const Blend& terms);
 void add_column_squares(cudaStream_t stream, DeviceView x, DeviceView sums);
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target);
+void add_rows(cudaStream_t stream, DeviceView source, DeviceView ids, DeviceView shares, DeviceView target);
 void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x);
 void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView y);
 void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const Heads& heads);
 void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y);
 
 void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y);
-void softmax(cudaStream_t stream, DeviceView x, float scale, const CausalMask& mask, DeviceView y);
+void softmax(cudaStream_t stream, DeviceView x, float scale, const KeyMask& mask, DeviceView y);
 void sample(cudaStream_t stream, DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens);
 void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores);
 

@@ -47,30 +47,31 @@ __device__ float log_sum_exp(const float* logits, Index count) {
 }
 
 __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y) {
-  const auto* values = x.at<float>(blockIdx.x);
+  const auto value = [&](Index i) { return load(x, blockIdx.x, i); };
   const auto width = static_cast<float>(x.cols);
-  const float mean =
-      norm.kind == NormKind::layer ? row_sum<kBlock>(x.cols, [&](Index i) { return values[i]; }) / width : 0;
-  const float squares = row_sum<kBlock>(x.cols, [&](Index i) { return (values[i] - mean) * (values[i] - mean); });
+  const float mean = norm.kind == NormKind::layer ? row_sum<kBlock>(x.cols, value) / width : 0;
+  const float squares = row_sum<kBlock>(x.cols, [&](Index i) { return (value(i) - mean) * (value(i) - mean); });
   const float inverse = 1 / sqrtf(squares / width + norm.epsilon);
   for (Index i = threadIdx.x; i < x.cols; i += kBlock) {
     const float bias = norm.bias.empty() ? 0 : *norm.bias.at<float>(0, i);
-    store(fmaf((values[i] - mean) * inverse, *norm.weight.at<float>(0, i), bias), y, blockIdx.x, i);
+    store(fmaf((value(i) - mean) * inverse, *norm.weight.at<float>(0, i), bias), y, blockIdx.x, i);
   }
 }
 
 /// A warp for each row: rows are a few thousand scores at most, and stay in the L1 cache between the passes.
-__global__ void softmax_kernel(DeviceView x, float scale, CausalMask mask, DeviceView y) {
+__global__ void softmax_kernel(DeviceView x, float scale, KeyMask mask, DeviceView y) {
   const Index row = Index{blockIdx.x} * (kBlock / kWarp) + threadIdx.x / kWarp;
   if (row >= x.rows) return;
-  const Index visible = mask.visible_keys(row);
-  const auto* scores = x.at<float>(row);
+  const Range keys = mask.visible_keys(row);
+  const Index visible = keys.size();
+  const auto* scores = x.at<float>(row, keys.begin);
   const float* bias = mask.bias_of(row);
-  const auto biased = [&](Index i) { return bias == nullptr ? scores[i] : scores[i] + bias[i]; };
+  const auto biased = [&](Index i) { return bias == nullptr ? scores[i] : scores[i] + bias[keys.begin + i]; };
   const float largest = row_max<kWarp>(visible, biased);
   const auto power = [&](Index i) { return expf((biased(i) - largest) * scale); };
   const float inverse = 1 / row_sum<kWarp>(visible, power);
-  for (Index i = threadIdx.x % kWarp; i < x.cols; i += kWarp) store(i < visible ? power(i) * inverse : 0, y, row, i);
+  for (Index i = threadIdx.x % kWarp; i < x.cols; i += kWarp)
+    store(i >= keys.begin && i < keys.end ? power(i - keys.begin) * inverse : 0, y, row, i);
 }
 
 /// Each thread sums a run of consecutive tokens; the first thread then walks the runs, and the run that it stops in.
@@ -117,7 +118,7 @@ void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, Dev
   launch(stream, normalize_kernel, x.rows, kBlock, norm, x, y);
 }
 
-void softmax(cudaStream_t stream, DeviceView x, float scale, const CausalMask& mask, DeviceView y) {
+void softmax(cudaStream_t stream, DeviceView x, float scale, const KeyMask& mask, DeviceView y) {
   launch(stream, softmax_kernel, ceil_div(x.rows, kBlock / kWarp), kBlock, x, scale, mask, y);
 }
 

@@ -52,7 +52,8 @@ Architecture describe_falcon(const Config& config) {
       .hidden = hidden,
       .vocabulary = config.size("vocab_size"),
       .context = context,
-      .names = {.embedding = "transformer.word_embeddings",
+      .names = {.base = "transformer.",
+                .embedding = "transformer.word_embeddings",
                 .layers = "transformer.h",
                 .final_norm = "transformer.ln_f",
                 .head = "lm_head"},
@@ -64,7 +65,7 @@ Architecture describe_falcon(const Config& config) {
                                 .out = {"self_attention.dense", hidden, bias}},
                     .heads = layout,
                     .rotary = alibi ? std::nullopt : std::optional(read_rotary(config, layout.head_size, context)),
-                    .alibi = alibi},
+                    .alibi = alibi ? std::optional(Alibi::before_scaling) : std::nullopt},
       .mlp = {.modules = {.norm = two_norms  ? "ln_mlp"
                                   : parallel ? "input_layernorm"
                                              : "post_attention_layernorm",

@@ -1,15 +1,41 @@
 #pragma once
 
+#include <functional>
+
 #include "model/architecture.h"
 
 namespace gptq {
 
 // One description for each family, listed in registry.cpp.
+Architecture describe_bloom(const Config& config);
 Architecture describe_falcon(const Config& config);
+Architecture describe_gemma2(const Config& config);
+Architecture describe_gemma3(const Config& config);
+Architecture describe_gemma3_text(const Config& config);
+Architecture describe_gpt2(const Config& config);
+Architecture describe_gpt_neox(const Config& config);
 Architecture describe_llama(const Config& config);
+Architecture describe_mistral(const Config& config);
+Architecture describe_mixtral(const Config& config);
+Architecture describe_opt(const Config& config);
+Architecture describe_phi3(const Config& config);
+Architecture describe_qwen2(const Config& config);
+Architecture describe_qwen3(const Config& config);
+Architecture describe_qwen3_moe(const Config& config);
+Architecture describe_t5(const Config& config);
 
 Config modernize_falcon(const Config& config);
 
+/// The config with transformers' defaults for the keys that it does not have. A null stays.
+Config with_defaults(const Config& config, const OrderedJson& defaults);
+
 Activation read_activation(const Config& config, const std::string& key, const std::string& otherwise);
+
+/// Heads that share the width evenly, each with its own key and value.
+HeadLayout even_heads(const Config& config, const std::string& key, Index hidden, bool by_group);
+
+/// `sliding_window`, in the layers that `layer_types` names, or else in those for which `usually` holds.
+Architecture::Attention::Window read_window(const Config& config, Index layers,
+                                            const std::function<bool(Index)>& usually);
 
 }  // namespace gptq

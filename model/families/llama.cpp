@@ -11,12 +11,14 @@ Architecture describe_llama(const Config& config) {
   const Index head_size = config.size("head_dim", hidden / heads);
   const bool attention_bias = config.flag("attention_bias", false);
   const bool mlp_bias = config.flag("mlp_bias", false);
+  const Rotary rotary = read_rotary(config, head_size, context);
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
       .vocabulary = config.size("vocab_size"),
-      .context = context,
-      .names = {.embedding = "model.embed_tokens",
+      .context = rotary.longest,
+      .names = {.base = "model.",
+                .embedding = "model.embed_tokens",
                 .layers = "model.layers",
                 .final_norm = "model.norm",
                 .head = "lm_head"},
@@ -29,11 +31,12 @@ Architecture describe_llama(const Config& config) {
                                        {"self_attn.v_proj", kv_heads * head_size, attention_bias}},
                                 .out = {"self_attn.o_proj", hidden, attention_bias}},
                     .heads = {heads, kv_heads, head_size},
-                    .rotary = read_rotary(config, head_size, context)},
+                    .rotary = rotary},
       .mlp = {.modules = {.norm = "post_attention_layernorm",
                           .in = {{"mlp.gate_proj", inner, mlp_bias}, {"mlp.up_proj", inner, mlp_bias}},
                           .out = {"mlp.down_proj", hidden, mlp_bias}},
-              .activation = read_activation(config, "hidden_act", "silu")},
+              .activation = read_activation(config, "hidden_act", "silu"),
+              .gated = true},
   };
 }
 

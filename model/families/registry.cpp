@@ -10,14 +10,30 @@ namespace {
 struct Family {
   std::string_view model_type;
   Architecture (*describe)(const Config&);
+  std::string_view own_options;  ///< Of those that are refused in the others.
   Config (*modernize)(const Config&) = nullptr;
 };
 
 constexpr std::array kFamilies{
-    Family{"falcon", describe_falcon, modernize_falcon},
+    Family{"bloom", describe_bloom},
+    Family{"falcon", describe_falcon, "", modernize_falcon},
+    Family{"gemma2", describe_gemma2,
+           "sliding_window attn_logit_softcapping final_logit_softcapping query_pre_attn_scalar"},
+    Family{"gemma3", describe_gemma3},
+    Family{"gemma3_text", describe_gemma3_text, "sliding_window final_logit_softcapping query_pre_attn_scalar"},
+    Family{"gpt2", describe_gpt2},
+    Family{"gpt_neox", describe_gpt_neox, "partial_rotary_factor rotary_pct"},
     Family{"llama", describe_llama},
-    Family{"RefinedWeb", describe_falcon, modernize_falcon},
-    Family{"RefinedWebModel", describe_falcon, modernize_falcon},
+    Family{"mistral", describe_mistral, "sliding_window"},
+    Family{"mixtral", describe_mixtral, "sliding_window num_local_experts num_experts"},
+    Family{"opt", describe_opt},
+    Family{"phi3", describe_phi3, "sliding_window partial_rotary_factor"},
+    Family{"qwen2", describe_qwen2, "sliding_window"},
+    Family{"qwen3", describe_qwen3, "sliding_window"},
+    Family{"qwen3_moe", describe_qwen3_moe, "sliding_window num_local_experts num_experts"},
+    Family{"RefinedWeb", describe_falcon, "", modernize_falcon},
+    Family{"RefinedWebModel", describe_falcon, "", modernize_falcon},
+    Family{"t5", describe_t5, "is_encoder_decoder"},
 };
 
 const Family& family_of(const Config& config) {
@@ -31,33 +47,42 @@ const Family& family_of(const Config& config) {
 }
 
 /// Options of related models. transformers would pass over them here, but whoever wrote one meant it.
-void refuse_foreign_options(const Config& config) {
+void refuse_foreign_options(const Config& config, const Family& family) {
+  const auto refuse_unless = [&](const Config& within, const char* key, const OrderedJson& neutral) {
+    if (family.own_options.find(key) == std::string_view::npos) within.refuse_unless(key, neutral);
+  };
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping", "attention_multiplier", "clip_qkv",
                           "num_experts", "num_local_experts", "query_pre_attn_scalar", "no_rope_layers"}) {
-    config.refuse_unless(key, nullptr);
+    refuse_unless(config, key, nullptr);
   }
   for (const char* key : {"apply_residual_connection_post_layernorm", "rope_interleaved", "qk_layernorm", "use_qk_norm",
                           "is_encoder_decoder", "add_cross_attention"}) {
-    config.refuse_unless(key, false);
+    refuse_unless(config, key, false);
   }
   for (const char* key : {"partial_rotary_factor", "rotary_pct", "embedding_multiplier", "residual_multiplier",
                           "logits_scaling", "logit_scale"}) {
-    config.refuse_unless(key, 1);
+    refuse_unless(config, key, 1);
   }
-  config.refuse_unless("is_causal", true);
-  if (config.flag("use_sliding_window", true)) config.refuse_unless("sliding_window", nullptr);
+  for (const char* key : {"rope_scaling", "rope_parameters"})
+    refuse_unless(config.object(key), "partial_rotary_factor", 1);
+  refuse_unless(config, "is_causal", true);
+  if (config.flag("use_sliding_window", true)) refuse_unless(config, "sliding_window", nullptr);
 }
 
 void check_sizes(const Config& config, const Architecture& model) {
   constexpr Index kMostLayers = 4096;
+  constexpr Index kMostExperts = 1024;
   constexpr Index kWidest = Index{1} << 20;
   const HeadLayout& heads = model.attention.heads;
   if (heads.heads % heads.kv_heads != 0) {
     throw InputError("{}: {} key-value heads do not divide {} attention heads", config.source(), heads.kv_heads,
                      heads.heads);
   }
-  if (heads.head_size == 0 || (model.attention.rotary && heads.head_size % 2 != 0)) {
-    throw InputError("{}: the head size comes to {}, but must be even and positive", config.source(), heads.head_size);
+  if (heads.head_size == 0) throw InputError("{}: the head size comes to 0", config.source());
+  const auto& mixture = model.mlp.mixture;
+  if (mixture.chosen > mixture.experts || mixture.experts > kMostExperts) {
+    throw InputError("{}: {} of {} experts cannot be chosen; there may be up to {}", config.source(), mixture.chosen,
+                     mixture.experts, kMostExperts);
   }
   const auto too_wide = [](const Stage& stage) { return std::max(stage.inputs, stage.outputs()) > kWidest; };
   if (model.layers > kMostLayers || std::ranges::any_of(model.stages(), too_wide)) {
@@ -68,10 +93,41 @@ void check_sizes(const Config& config, const Architecture& model) {
 
 }  // namespace
 
+Config with_defaults(const Config& config, const OrderedJson& defaults) {
+  OrderedJson values = defaults;
+  values.update(config.values());
+  return {values, config.source()};
+}
+
+HeadLayout even_heads(const Config& config, const std::string& key, Index hidden, bool by_group) {
+  const Index heads = config.size(key);
+  if (hidden % heads != 0) config.refuse(key, "which does not divide the model's width");
+  return {heads, heads, hidden / heads, by_group};
+}
+
+Architecture::Attention::Window read_window(const Config& config, Index layers,
+                                            const std::function<bool(Index)>& usually) {
+  if (!config.has("sliding_window")) return {};
+  Architecture::Attention::Window window{config.size("sliding_window")};
+  const OrderedJson types = config.values().value("layer_types", OrderedJson());
+  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers))
+    config.refuse("layer_types", "but must have one entry for each layer");
+  for (Index layer = 0; layer < layers; ++layer) {
+    if (!types.is_null() && types[layer] != "sliding_attention" && types[layer] != "full_attention")
+      config.refuse("layer_types", "which has a kind that is not implemented");
+    window.in_layer.push_back(types.is_null() ? usually(layer) : types[layer] == "sliding_attention");
+  }
+  return window;
+}
+
 Activation read_activation(const Config& config, const std::string& key, const std::string& otherwise) {
-  static const std::map<std::string, Activation> known{
-      {"gelu", Activation::gelu}, {"gelu_new", Activation::gelu_tanh}, {"gelu_pytorch_tanh", Activation::gelu_tanh},
-      {"relu", Activation::relu}, {"silu", Activation::silu},          {"swish", Activation::silu}};
+  static const std::map<std::string, Activation> known{{"gelu", Activation::gelu},
+                                                       {"gelu_new", Activation::gelu_tanh},
+                                                       {"gelu_pytorch_tanh", Activation::gelu_tanh},
+                                                       {"gelu_fast", Activation::gelu_tanh},
+                                                       {"relu", Activation::relu},
+                                                       {"silu", Activation::silu},
+                                                       {"swish", Activation::silu}};
   const auto found = known.find(config.text(key, otherwise));
   if (found == known.end()) config.refuse(key, "which is not an implemented activation function");
   return found->second;
@@ -84,7 +140,7 @@ Config modernized(const Config& config) {
 
 Architecture describe(const Config& config) {
   const Family& family = family_of(config);
-  refuse_foreign_options(config);
+  refuse_foreign_options(config, family);
   Architecture model = family.describe(modernized(config));
   check_sizes(config, model);
   return model;

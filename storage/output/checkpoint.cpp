@@ -274,8 +274,8 @@ std::optional<OrderedJson> Checkpoint::read_layer(Index layer, std::span<const H
   }
 }
 
-void Checkpoint::read_stage(Index layer, const HostStage& target) const {
-  read_into(open_checked(kLayer, layer), target);
+void Checkpoint::read_stage(const HostStage& target) const {
+  read_into(open_checked(kLayer, target.stage.layer), target);
 }
 
 // The latest first: whatever a kill leaves must still follow from what is before it.

@@ -48,7 +48,7 @@ class Checkpoint {
   /// Returns its report, or nothing if the layer is not there. A damaged file is named in the log, and counts as
   /// missing.
   [[nodiscard]] std::optional<OrderedJson> read_layer(Index layer, std::span<const HostStage> stages) const;
-  void read_stage(Index layer, const HostStage& target) const;
+  void read_stage(const HostStage& target) const;
   /// Deletes this layer, and all that was computed from it.
   void discard_from(Index layer) const;
 

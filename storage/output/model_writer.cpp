@@ -131,17 +131,28 @@ void ModelWriter::write_floats(const std::string& name, HostView matrix) {
   if (shard_of_.contains(name) && written_floats_.insert(name).second) write(name, matrix, 0);
 }
 
-void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensors) {
+// Norms that are not rewritten are left to be copied, which keeps their bytes whatever offset they are stored with.
+void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten) {
   const Stage& stage = tensors.stage;
-  write_floats(prefix + stage.norm + ".weight", tensors.part(kNormWeight));
-  write_floats(prefix + stage.norm + ".bias", tensors.part(kNormBias));
+  const Architecture& model = source_.model();
+  for (const NamedVector& vector : model.vectors_of(stage)) {
+    if (!vector.name.starts_with(prefix) ||
+        !(vector.is_bias || (rewritten && vector.place.end <= stage.part(kNormBias).end)))
+      continue;
+    const HostView values = tensors.vectors.col_block(vector.place);
+    for (float& value : values.span<float>()) value -= vector.offset;
+    write_floats(vector.name, values);
+  }
   for (const Linear& linear : stage.linears) {
     const std::string module = prefix + linear.name;
     const Range outputs = stage.outputs_of(linear);
-    write_floats(module + ".bias", tensors.part(kBias).col_block(outputs));
     if (tensors.form.grid) {
       format_->write({module, stage.inputs, linear.outputs, *tensors.form.grid}, tensors.packed().outputs(outputs),
                      *this);
+    } else if (model.stores_transposed && !prefix.empty()) {
+      const HostMatrix transposed = host_matrix(tensors.form.type, stage.inputs, linear.outputs);
+      transpose(tensors.dense().row_block(outputs), transposed);
+      write_floats(module + ".weight", transposed);
     } else {
       write_floats(module + ".weight", tensors.dense().row_block(outputs));
     }
@@ -161,8 +172,8 @@ void ModelWriter::write_layer(Index layer, std::span<const HostStage> stages) {
   const Architecture& model = source_.model();
   const TensorTable tensors = layer < model.layers ? layer_tensors(layer) : other_tensors();
   if (!shard_of_.contains(tensors.begin()->first)) add_shard(tensors);
-  fold_steps(model, stages);
-  for (const HostStage& stage : stages) write_stage(model.prefix(layer), stage);
+  const bool rewritten = fold_steps(model, stages) || form_.rotated;
+  for (const HostStage& stage : stages) write_stage(model.prefix(layer), stage, rewritten);
   copy_unwritten(tensors);
   shard_of_.at(tensors.begin()->first)->file().start_flush();
 }

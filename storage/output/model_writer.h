@@ -31,7 +31,7 @@ class ModelWriter final : private TensorSink {
   void add_shard(TensorTable tensors);
   void write(const std::string& name, HostView rows, Index offset) const override;
   void write_floats(const std::string& name, HostView matrix);
-  void write_stage(const std::string& prefix, const HostStage& tensors);
+  void write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten);
   void copy_unwritten(const TensorTable& tensors);
   void publish_text(const fs::path& target, std::string_view text) const;
   void publish_shards(const fs::path& output) const;

@@ -73,7 +73,10 @@ class CompressedTensorsFormat final : public PackedFormat {
   }
 
   [[nodiscard]] OrderedJson config(const Architecture& model, const ModelForm& form) const override {
-    std::map<std::optional<Grid>, std::vector<std::string>> modules{{std::nullopt, {model.names.head}}};
+    std::map<std::optional<Grid>, std::vector<std::string>> modules{{std::nullopt, {}}};
+    if (!model.is_encoder()) modules[std::nullopt].push_back(model.names.head);
+    // The class names all the linears only in a plain decoder.
+    const bool by_class = !model.is_encoder() && model.input.width == 0 && !model.names.base.empty();
     const std::vector<Stage> stages = model.stages();
     for (Index layer = 0; layer < model.layers; ++layer) {
       for (std::size_t i = 0; i < stages.size(); ++i) {
@@ -85,7 +88,8 @@ class CompressedTensorsFormat final : public PackedFormat {
     for (const auto& [grid, names] : modules) {
       const std::string key = fmt::format("group_{}", groups.size());
       if (grid)
-        groups[key] = group_settings(*grid, modules.size() == 2 ? OrderedJson::array({"Linear"}) : OrderedJson(names));
+        groups[key] = group_settings(
+            *grid, by_class && modules.size() == 2 ? OrderedJson::array({"Linear"}) : OrderedJson(names));
     }
     return {{"quant_method", "compressed-tensors"},
             {"format", "pack-quantized"},
@@ -101,6 +105,7 @@ class CompressedTensorsFormat final : public PackedFormat {
     };
     std::vector<std::string> found{"GPTQModel (compressed-tensors)"};
     if (std::ranges::any_of(form.grids, has_narrow)) found.emplace_back("vLLM, SGLang and TGI (fewer than 4 bits)");
+    if (model.stores_transposed) found.emplace_back("transformers (GPT-2's Conv1D as compressed-tensors)");
     if (usual.asymmetric) found.emplace_back("SGLang (--asym)");
     if (usual.shuffled) found.emplace_back("recent transformers and vLLM (--act-order)");
     return found;

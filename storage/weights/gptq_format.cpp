@@ -78,7 +78,7 @@ class GptqFormat final : public PackedFormat {
       }
       for (Index layer = 0; layer < model.layers; ++layer) {
         const auto grid = form.at(layer, i).grid;
-        if (grid == usual) continue;
+        if (grid == usual || stages[i].is_router()) continue;
         rules[(grid ? "+:" : "-:") + pattern_of(model.prefix(layer), stages[i])] =
             grid ? OrderedJson{{"bits", grid->bits}} : OrderedJson::object();
       }
@@ -92,12 +92,14 @@ class GptqFormat final : public PackedFormat {
                          {"lm_head", false},
                          {"modules_in_block_to_quantize", modules},
                          {"meta", {{"quantizer", {"gptq-dist:" GPTQ_VERSION}}}}};
+    if (model.is_encoder()) settings["block_name_to_quantize"] = model.names.layers;
     if (!rules.is_null()) settings["dynamic"] = rules;
     return settings;
   }
 
   [[nodiscard]] std::vector<std::string> refusals(const Architecture& model, const ModelForm& form) const override {
     const Grid usual = form.usual_grid(model).value();
+    const std::vector<Stage> stages = model.stages();
     bool mixed = false;
     bool skips = false;
     bool uneven = false;
@@ -107,7 +109,7 @@ class GptqFormat final : public PackedFormat {
       for (std::size_t i = 0; i < layer.size(); ++i) {
         const Grid grid = layer[i].value_or(usual);
         mixed |= grid != usual;
-        skips |= !layer[i];
+        skips |= !layer[i] && !stages[i].is_router();
         uneven |= !layer[i] && is_ever_quantized(form, i);
         narrowest = std::min(narrowest, grid.bits);
         has_three |= grid.bits == 3;
@@ -119,6 +121,8 @@ class GptqFormat final : public PackedFormat {
              {narrowest < 4, "recent vLLM and SGLang (fewer than 4 bits)"},
              {has_three, "TGI (3 bits)"},
              {usual.asymmetric, "recent vLLM, SGLang and GPTQModel's own loader (--asym)"},
+             {usual.asymmetric && usual.bits == 4 && usual.group_size == kPerRow,
+              "transformers on a CPU, which misreads it (--asym with one scale a row)"},
              {usual.shuffled, "recent vLLM (--act-order)"},
              {odd_groups, "recent vLLM, SGLang and TGI (this group size)"},
              {mixed, "transformers and TGI (mixed widths)"},

@@ -12,6 +12,8 @@ constexpr Index kBytesPerRead = 64 * kMiB;
 }  // namespace
 
 Config read_config(ModelFiles& files) {
+  if (!files.has("config.json") && files.has("adapter_config.json"))
+    throw InputError("{} is an adapter alone. Merge it into its base model, and name that.", files.name());
   const std::string source = (fs::path(files.name()) / "config.json").string();
   const std::string text = read_file(files.path("config.json"));
   if (std::ssize(text) > kMiB) throw InputError("{} is larger than the limit of 1 MiB", source);
@@ -24,16 +26,31 @@ DType declared_type(const Config& config) {
 
 ModelWeights::ModelWeights(ModelFiles& files, const Config& config)
     : model_(describe(config)), format_(format_of(config)), store_(files) {
-  expect_floats(model_.names.embedding + ".weight", {model_.vocabulary, model_.hidden});
-  const std::vector<Stage> stages = model_.stages();
+  tidy_names();
+  for (const Stage& embedding : model_.embeddings())
+    expect_matrix(embedding.linears[0].name + ".weight", {embedding.outputs(), embedding.inputs});
   for (Index layer = 0; layer < model_.layers; ++layer) {
     ModelForm::LayerGrids grids;
-    for (const Stage& stage : stages) grids.push_back(expect_stage(layer, stage));
+    for (const Stage& stage : model_.stages(layer)) grids.push_back(expect_stage(stage));
     if (format_) form_.grids.push_back(grids);
   }
-  expect_stage(model_.layers, model_.head());
+  expect_stage(model_.entry());
+  expect_stage(model_.head());
   refuse_strays();
   form_.type = matrix_types_.size() == 1 ? *matrix_types_.begin() : DType::f32;
+}
+
+// Files of the base model alone lack its prefix. Old files also keep masks and RoPE's frequencies, which follow from
+// the config, and which transformers passes over.
+void ModelWeights::tidy_names() {
+  const Architecture::Names& names = model_.names;
+  const bool lacks_base =
+      !store_.has(names.embedding + ".weight") && store_.has(names.embedding.substr(names.base.size()) + ".weight");
+  store_.rename([&](const std::string& name) -> std::string {
+    const auto ends = [&](const char* ending) { return name.ends_with(ending); };
+    if (std::ranges::any_of(std::array{".inv_freq", ".masked_bias", ".attn.bias", ".attention.bias"}, ends)) return {};
+    return lacks_base && !name.starts_with(names.head + '.') ? names.base + name : name;
+  });
 }
 
 void ModelWeights::expect(const std::string& name, const TensorInfo& wanted) {
@@ -52,12 +69,13 @@ void ModelWeights::expect(const std::string& name, const TensorInfo& wanted) {
   expected_.insert(name);
 }
 
-void ModelWeights::expect_floats(const std::string& name, const Shape& shape) {
+void ModelWeights::expect_matrix(const std::string& name, const Shape& shape) {
   expect(name, TensorInfo::of(DType::f32, shape));
-  if (shape.size() == 2) matrix_types_.insert(store_.info(name).type().value());
+  matrix_types_.insert(store_.info(name).type().value());
 }
 
-std::optional<Grid> ModelWeights::grid_of(Index layer, const Stage& stage) const {
+std::optional<Grid> ModelWeights::grid_of(const Stage& stage) const {
+  const Index layer = stage.layer;
   if (!format_ || layer == model_.layers) return std::nullopt;
   std::set<std::optional<Grid>> grids;
   for (const Linear& linear : stage.linears)
@@ -71,22 +89,21 @@ std::optional<Grid> ModelWeights::grid_of(Index layer, const Stage& stage) const
   return grid;
 }
 
-std::optional<Grid> ModelWeights::expect_stage(Index layer, const Stage& stage) {
-  const std::string prefix = model_.prefix(layer);
-  if (!stage.norm.empty()) {
-    expect_floats(prefix + stage.norm + ".weight", {stage.inputs});
-    if (model_.norm.kind == NormKind::layer) expect_floats(prefix + stage.norm + ".bias", {stage.inputs});
+std::optional<Grid> ModelWeights::expect_stage(const Stage& stage) {
+  const auto grid = grid_of(stage);
+  for (const NamedVector& vector : model_.vectors_of(stage)) {
+    if (!vector.is_bias || (store_.has(vector.name) && (vector.is_allowed || grid)))
+      expect(vector.name, TensorInfo::of(DType::f32, vector.shape));
   }
-  const auto grid = grid_of(layer, stage);
+  const bool in_layer = stage.layer < model_.layers;
   for (const Linear& linear : stage.linears) {
-    const std::string module = prefix + linear.name;
-    // Some models have only part of the biases that their config allows. The others are zero.
-    if ((linear.bias || grid) && store_.has(module + ".bias")) expect_floats(module + ".bias", {linear.outputs});
+    const std::string module = model_.prefix(stage.layer) + linear.name;
     if (grid) {
       for (const auto& [name, tensor] : format_->tensors({module, stage.inputs, linear.outputs, *grid}))
         expect(name, tensor);
-    } else if (layer < model_.layers || !model_.tied || store_.has(module + ".weight")) {
-      expect_floats(module + ".weight", {linear.outputs, stage.inputs});
+    } else if (in_layer || !model_.tied || store_.has(module + ".weight")) {
+      expect_matrix(module + ".weight", in_layer && model_.stores_transposed ? Shape{stage.inputs, linear.outputs}
+                                                                             : Shape{linear.outputs, stage.inputs});
     }
   }
   return grid;
@@ -94,8 +111,7 @@ std::optional<Grid> ModelWeights::expect_stage(Index layer, const Stage& stage) 
 
 void ModelWeights::refuse_strays() const {
   for (const auto& [name, tensor] : store_.table()) {
-    // Old files keep RoPE's frequencies, which follow from the config.
-    if (name.starts_with(model_.names.layers + '.') && !expected_.contains(name) && !name.ends_with(".inv_freq")) {
+    if (name.starts_with(model_.names.layers + '.') && !expected_.contains(name)) {
       throw InputError("{}: tensor '{}' has no place in the model that config.json describes", store_.files().name(),
                        name);
     }
@@ -113,41 +129,42 @@ std::string ModelWeights::head_tensor() const {
   return model_.tied && (!store_.has(own) || contents(own) == contents(embedding)) ? embedding : own;
 }
 
-void ModelWeights::read_embedding(std::span<const Token> tokens, HostView target) const {
-  for (Index first = 0, end = 1; first < std::ssize(tokens); first = end++) {
-    while (end < std::ssize(tokens) && tokens[end] == tokens[end - 1] + 1) ++end;
-    store_.read(model_.names.embedding + ".weight", tokens[first] * model_.hidden, target.row_block({first, end}));
+void ModelWeights::read_rows(const Stage& embedding, std::span<const Token> rows, HostView target) const {
+  for (Index first = 0, end = 1; first < std::ssize(rows); first = end++) {
+    while (end < std::ssize(rows) && rows[end] == rows[end - 1] + 1) ++end;
+    store_.read(embedding.linears[0].name + ".weight", rows[first] * embedding.inputs, target.row_block({first, end}));
   }
 }
 
-void ModelWeights::read_vectors(Index layer, const HostStage& target) const {
+void ModelWeights::read_vectors(const Stage& stage, HostView target) const {
+  std::ranges::fill(target.span<float>(), 0.0F);
+  std::ranges::fill(part_of(target, stage, kSteps).span<float>(), 1.0F);
+  for (const NamedVector& vector : model_.vectors_of(stage)) {
+    if (!expected_.contains(vector.name)) continue;
+    store_.read(vector.name, 0, target.col_block(vector.place));
+    for (float& value : target.col_block(vector.place).span<float>()) {
+      if (vector.offset != 0) value += vector.offset;
+      if (!vector.is_allowed && value != 0)
+        throw InputError("{}: '{}' is a bias that config.json does not allow", store_.files().name(), vector.name);
+    }
+  }
+}
+
+Reads ModelWeights::reads(const HostStage& target) const {
   const Stage& stage = target.stage;
-  std::ranges::fill(target.vectors.span<float>(), 0.0F);
-  std::ranges::fill(target.part(kSteps).span<float>(), 1.0F);
-  const auto read_if_present = [&](const std::string& name, HostView vector) {
-    if (expected_.contains(model_.prefix(layer) + name)) store_.read(model_.prefix(layer) + name, 0, vector);
-  };
-  read_if_present(stage.norm + ".weight", target.part(kNormWeight));
-  read_if_present(stage.norm + ".bias", target.part(kNormBias));
-  for (const Linear& linear : stage.linears) {
-    const HostView bias = target.part(kBias).col_block(stage.outputs_of(linear));
-    read_if_present(linear.name + ".bias", bias);
-    // AutoGPTQ gave every module a bias of zeros.
-    if (!linear.bias && !std::ranges::all_of(bias.span<float>(), [](float value) { return value == 0; }))
-      throw InputError("{}: {}{} has a bias that config.json does not allow", store_.files().name(),
-                       model_.prefix(layer), linear.name);
-  }
-}
-
-Reads ModelWeights::reads(Index layer, const HostStage& target) const {
-  Reads reads{[this, layer, &target] { read_vectors(layer, target); }};
+  Reads reads{[this, &target] { read_vectors(target.stage, target.vectors); }};
   if (target.form.grid) {
-    reads.emplace_back([this, layer, &target] { read_packed(layer, target); });
+    reads.emplace_back([this, &target] { read_packed(target); });
     return reads;
   }
-  for (const Linear& linear : target.stage.linears) {
-    const std::string name = layer == model_.layers ? head_tensor() : model_.prefix(layer) + linear.name + ".weight";
-    const HostView part = target.dense().row_block(target.stage.outputs_of(linear));
+  const bool in_layer = stage.layer < model_.layers;
+  for (const Linear& linear : stage.linears) {
+    const std::string name = in_layer ? model_.prefix(stage.layer) + linear.name + ".weight" : head_tensor();
+    const HostView part = target.dense().row_block(stage.outputs_of(linear));
+    if (in_layer && model_.stores_transposed) {
+      reads.emplace_back([this, name, part] { transpose(read_matrix(store_, name, part.type), part); });
+      continue;
+    }
     for (const Range rows : pieces_of({0, part.rows}, ceil_div(kBytesPerRead, part.row_bytes()))) {
       reads.emplace_back([this, name, part, rows] { store_.read(name, rows.begin * part.cols, part.row_block(rows)); });
     }
@@ -155,13 +172,13 @@ Reads ModelWeights::reads(Index layer, const HostStage& target) const {
   return reads;
 }
 
-void ModelWeights::read_packed(Index layer, const HostStage& target) const {
+void ModelWeights::read_packed(const HostStage& target) const {
   const Stage& stage = target.stage;
   const Grid grid = target.form.grid.value();
   const std::span<std::int32_t> groups = target.packed().groups.span<std::int32_t>();
   std::vector<std::int32_t> groups_before;
   for (const Linear& linear : stage.linears) {
-    const std::string module = model_.prefix(layer) + linear.name;
+    const std::string module = model_.prefix(stage.layer) + linear.name;
     format_->read(store_, {module, stage.inputs, linear.outputs, grid},
                   target.packed().outputs(stage.outputs_of(linear)));
     if (std::ranges::any_of(groups,

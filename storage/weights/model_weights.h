@@ -17,7 +17,7 @@ DType declared_type(const Config& config);
 /// Pieces of reading that may run in any order, on any threads.
 using Reads = std::vector<std::function<void()>>;
 
-/// A model's tensors as its architecture needs them. Wherever a layer is named, `model.layers` stands for the head.
+/// A model's tensors as its architecture needs them.
 class ModelWeights {
  public:
   /// Checks every name, type and shape against the config.
@@ -31,19 +31,20 @@ class ModelWeights {
   /// The embedding's tensor if the head is tied to it. A tied model may store a head too, which counts if it differs.
   [[nodiscard]] std::string head_tensor() const;
 
-  /// One row for each of `tokens`, which are sorted.
-  void read_embedding(std::span<const Token> tokens, HostView target) const;
-  void read_vectors(Index layer, const HostStage& target) const;
+  /// Some rows, sorted, of one of Architecture::embeddings.
+  void read_rows(const Stage& embedding, std::span<const Token> rows, HostView target) const;
+  void read_vectors(const Stage& stage, HostView target) const;
   /// The vectors and the matrix. `target` must outlive the reads.
-  [[nodiscard]] Reads reads(Index layer, const HostStage& target) const;
+  [[nodiscard]] Reads reads(const HostStage& target) const;
 
  private:
+  void tidy_names();
   void expect(const std::string& name, const TensorInfo& wanted);
-  void expect_floats(const std::string& name, const Shape& shape);
-  std::optional<Grid> expect_stage(Index layer, const Stage& stage);
-  [[nodiscard]] std::optional<Grid> grid_of(Index layer, const Stage& stage) const;
+  void expect_matrix(const std::string& name, const Shape& shape);
+  std::optional<Grid> expect_stage(const Stage& stage);
+  [[nodiscard]] std::optional<Grid> grid_of(const Stage& stage) const;
   void refuse_strays() const;
-  void read_packed(Index layer, const HostStage& target) const;
+  void read_packed(const HostStage& target) const;
 
   Architecture model_;
   std::unique_ptr<PackedFormat> format_;

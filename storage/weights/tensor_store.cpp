@@ -64,6 +64,16 @@ TensorStore::TensorStore(ModelFiles& files) : files_(files), shards_(find_shards
   }
 }
 
+void TensorStore::rename(const std::function<std::string(const std::string&)>& rename) {
+  TensorTable renamed;
+  for (auto& [name, tensor] : table_) {
+    const std::string wanted = rename(name);
+    if (!wanted.empty() && !renamed.emplace(wanted, std::move(tensor)).second)
+      throw InputError("{}: tensor '{}' is there under two names", files_.name(), wanted);
+  }
+  table_ = std::move(renamed);
+}
+
 const TensorInfo& TensorStore::info(const std::string& name) const {
   if (!has(name)) throw InputError("{}: tensor '{}' is missing, but config.json implies it", files_.name(), name);
   return table_.at(name);

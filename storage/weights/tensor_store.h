@@ -15,6 +15,9 @@ class TensorStore {
   /// Reads and checks every shard's header, but no weights.
   explicit TensorStore(ModelFiles& files);
 
+  /// Gives every tensor the name that `rename` returns, and drops it if that is empty.
+  void rename(const std::function<std::string(const std::string&)>& rename);
+
   [[nodiscard]] ModelFiles& files() const { return files_; }
   [[nodiscard]] const std::vector<std::string>& shards() const { return shards_; }
   [[nodiscard]] const TensorTable& table() const { return table_; }

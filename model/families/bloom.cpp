@@ -1,0 +1,34 @@
+#include "model/families/families.h"
+
+namespace gptq {
+
+Architecture describe_bloom(const Config& config) {
+  config.refuse_unless("slow_but_exact", false);  // which leaves out biases
+  const Index hidden = config.size(config.has("n_embed") ? "n_embed" : "hidden_size");
+  return {
+      .layers = config.size(config.has("n_layer") ? "n_layer" : "num_hidden_layers"),
+      .hidden = hidden,
+      .vocabulary = config.size("vocab_size"),
+      .context = config.size("seq_length", 2048),
+      .names = {.base = "transformer.",
+                .embedding = "transformer.word_embeddings",
+                .layers = "transformer.h",
+                .final_norm = "transformer.ln_f",
+                .head = "lm_head"},
+      .tied = config.flag("tie_word_embeddings", true),
+      .input = {.norm = "transformer.word_embeddings_layernorm"},
+      .norm = {NormKind::layer, static_cast<float>(config.positive("layer_norm_epsilon", 1e-5))},
+      .attention = {.modules = {.norm = "input_layernorm",
+                                .in = {{"self_attention.query_key_value", 3 * hidden, true}},
+                                .out = {"self_attention.dense", hidden, true}},
+                    .heads = even_heads(config, config.has("n_head") ? "n_head" : "num_attention_heads", hidden,
+                                        /*by_group=*/true),
+                    .alibi = Alibi::after_scaling},
+      .mlp = {.modules = {.norm = "post_attention_layernorm",
+                          .in = {{"mlp.dense_h_to_4h", 4 * hidden, true}},
+                          .out = {"mlp.dense_4h_to_h", hidden, true}},
+              .activation = Activation::gelu_tanh},
+  };
+}
+
+}  // namespace gptq

@@ -1,0 +1,67 @@
+#include <cmath>
+
+#include "model/families/families.h"
+
+namespace gptq {
+namespace {
+
+/// Every `period`th layer has no window.
+Architecture describe_gemma(const Config& config, Index period) {
+  const Config full = with_defaults(config, {{"num_attention_heads", 8},
+                                             {"num_key_value_heads", 4},
+                                             {"head_dim", 256},
+                                             {"sliding_window", 4096},
+                                             {"tie_word_embeddings", true}});
+  full.refuse_unless("use_bidirectional_attention", false);
+  Architecture model = describe_llama(full);
+  model.input.scale = std::sqrt(static_cast<float>(model.hidden));
+  model.norm.weight_offset = 1;
+  model.logit_cap = static_cast<float>(full.positive("final_logit_softcapping", 0));
+  model.attention.modules.closing_norm = "post_attention_layernorm";
+  model.attention.scale = static_cast<float>(1 / std::sqrt(full.positive("query_pre_attn_scalar", 256)));
+  model.attention.window = read_window(full, model.layers, [&](Index layer) { return (layer + 1) % period != 0; });
+  model.mlp.modules.norm = "pre_feedforward_layernorm";
+  model.mlp.modules.closing_norm = "post_feedforward_layernorm";
+  model.mlp.activation = read_activation(full, "hidden_activation", "gelu_pytorch_tanh");
+  return model;
+}
+
+}  // namespace
+
+Architecture describe_gemma2(const Config& config) {
+  const Config full = with_defaults(
+      config, {{"max_position_embeddings", 8192}, {"final_logit_softcapping", 30}, {"attn_logit_softcapping", 50}});
+  Architecture model = describe_gemma(full, 2);
+  model.attention.score_cap = static_cast<float>(full.positive("attn_logit_softcapping", 0));
+  return model;
+}
+
+Architecture describe_gemma3_text(const Config& config) {
+  config.refuse_unless("attn_logit_softcapping", nullptr);
+  // Each kind of layer has its own RoPE. The old spelling has the one at the top, and only a theta for the other.
+  const Config kinds = config.object("rope_parameters");
+  OrderedJson global =
+      with_defaults(config, {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}})
+          .values();
+  global["rope_parameters"] = kinds.object("full_attention").values();
+  const OrderedJson local{{"rope_theta", config.positive("rope_local_base_freq", 1e4)},
+                          {"rope_parameters", kinds.object("sliding_attention").values()}};
+  if (kinds.has("rope_type")) config.refuse("rope_parameters", "but must be given for each kind of layer");
+
+  Architecture model = describe_gemma({global, config.source()}, config.size("sliding_window_pattern", 6));
+  model.attention.window.rotary = read_rotary({local, config.source()}, model.attention.heads.head_size, model.context);
+  model.attention.query_norm = "self_attn.q_norm";
+  model.attention.key_norm = "self_attn.k_norm";
+  return model;
+}
+
+// The vision tower is carried over.
+Architecture describe_gemma3(const Config& config) {
+  Architecture model = describe_gemma3_text(config.object("text_config"));
+  for (std::string* name : {&model.names.embedding, &model.names.layers, &model.names.final_norm, &model.names.head})
+    name->insert(0, "language_model.");
+  model.names.base.clear();
+  return model;
+}
+
+}  // namespace gptq

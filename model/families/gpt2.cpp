@@ -1,0 +1,34 @@
+#include "model/families/families.h"
+
+namespace gptq {
+
+Architecture describe_gpt2(const Config& config) {
+  config.refuse_unless("scale_attn_weights", true);
+  config.refuse_unless("scale_attn_by_inverse_layer_idx", false);
+  const Index hidden = config.size("n_embd");
+  return {
+      .layers = config.size("n_layer"),
+      .hidden = hidden,
+      .vocabulary = config.size("vocab_size"),
+      .context = config.size("n_positions", 1024),
+      .names = {.base = "transformer.",
+                .embedding = "transformer.wte",
+                .layers = "transformer.h",
+                .final_norm = "transformer.ln_f",
+                .head = "lm_head"},
+      .tied = config.flag("tie_word_embeddings", true),
+      .stores_transposed = true,
+      .input = {.positions = "transformer.wpe"},
+      .norm = {NormKind::layer, static_cast<float>(config.positive("layer_norm_epsilon", 1e-5))},
+      .attention = {.modules = {.norm = "ln_1",
+                                .in = {{"attn.c_attn", 3 * hidden, true}},
+                                .out = {"attn.c_proj", hidden, true}},
+                    .heads = even_heads(config, "n_head", hidden, /*by_group=*/false)},
+      .mlp = {.modules = {.norm = "ln_2",
+                          .in = {{"mlp.c_fc", config.size("n_inner", 4 * hidden), true}},
+                          .out = {"mlp.c_proj", hidden, true}},
+              .activation = read_activation(config, "activation_function", "gelu_new")},
+  };
+}
+
+}  // namespace gptq
