@@ -67,7 +67,8 @@ class Bench:
 
     def divergence(self, device: str) -> float:
         command = [self.programs / "gptq-dist", "eval", self.work / "quantized", "--reference", self.model]
-        return float(output_of([*command, "--text", self.tokens, "--windows", 8, "--device", device, "--json"])["kl"])
+        scores = output_of([*command, "--text", self.tokens, "--windows", 8, "--device", device, "--json"])
+        return float(scores["kl"] if "kl" in scores else scores["relative_error"])
 
 
 def write_config(folder: Path, config: Json) -> Path:
@@ -157,10 +158,11 @@ def main(work: Path) -> None:
     if not shape.exists() and not (model / "config.json").exists():
         sys.exit(f"{model} is neither a shape nor a model's folder")
     config = json.loads((shape if shape.exists() else model / "config.json").read_text())
+    depth = "num_layers" if "num_layers" in config else "num_hidden_layers"
     if shape.exists():
         model = (args.keep or work) / f"{args.model}-{args.layers}"
         if not (model / "config.json").exists():
-            short = write_config(work / "short", config | {"num_hidden_layers": args.layers})
+            short = write_config(work / "short", config | {depth: args.layers})
             subprocess.run([args.programs / "gptq-dist-random-model", short / "config.json", model], check=True)
     tokens = args.tokens or write_tokens(work / "tokens.jsonl", config["vocab_size"], args.samples, args.seq_len)
     bench = Bench(args.programs, work, model, tokens, ["--device", args.device, *options])
@@ -169,15 +171,13 @@ def main(work: Path) -> None:
     result = bench.quantize(launcher)
     divergence = bench.divergence(args.device)
     print(f"{args.model}: {result['layers']} layers, {result['tokens']} tokens, {result['device']}")
-    print(f"KL from the original: {divergence:.6f}")
+    print(f"KL from the original, or an encoder's relative error: {divergence:.6f}")
     if not 0 < divergence < args.most_kl:
         sys.exit("The answer is wrong, so its time means nothing.")
     plan = bench.plan(launcher, model)
     print_phases(result, plan)
     if shape.exists():
-        print_prediction(
-            result, plan, bench.plan(launcher, write_config(work / "whole", config)), config["num_hidden_layers"]
-        )
+        print_prediction(result, plan, bench.plan(launcher, write_config(work / "whole", config)), config[depth])
     sys.stdout.flush()
     if args.peer_python != "none":
         print_peer(bench, args.peer_python, result, plan)

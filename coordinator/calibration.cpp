@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "kernels/error.h"
-#include "storage/corpus/c4.h"
+#include "storage/corpus/data_sets.h"
 
 namespace gptq {
 namespace {
@@ -34,10 +34,6 @@ Index widest_input(const Architecture& model) {
   return std::ranges::max(model.stages(), {}, &Stage::inputs).inputs;
 }
 
-std::string Calibration::name() const {
-  return source == Source::self ? "self" : source == Source::c4 ? "c4" : file.string();
-}
-
 Index window_length(std::optional<Index> asked, Index otherwise, Index context) {
   if (asked > context) throw InputError("--seq-len is {}, but the model's context is {} tokens", *asked, context);
   return asked.value_or(std::min(otherwise, context));
@@ -55,14 +51,14 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
   if (options.source == "self" && !can_write)
     throw InputError("encoders and mixtures of experts cannot write their own calibration text. Use c4 or a file.");
   const bool is_small = can_write && parameter_count(model) <= 1'000'000'000;
-  if (options.source == "self" || (options.source == "auto" && is_small)) {
+  calibration.name = options.source != "auto" ? options.source : is_small ? "self" : "c4";
+  if (calibration.name == "self") {
     calibration.source = Calibration::Source::self;
-  } else if (options.source == "c4" || options.source == "auto") {
-    calibration.source = Calibration::Source::c4;
-  } else if (fs::exists(options.source)) {
-    calibration.file = options.source;
-  } else {
-    throw InputError("--calibration: '{}' is not a file, nor one of auto, self and c4", options.source);
+  } else if (is_data_set(calibration.name)) {
+    calibration.source = Calibration::Source::data_set;
+  } else if (!fs::exists(options.source)) {
+    throw InputError("--calibration: '{}' is not a file or folder, nor one of auto, self, c4, wikitext2 and ptb",
+                     options.source);
   }
   return calibration;
 }
@@ -89,22 +85,31 @@ CalibrationSet set_aside(Samples windows, Index count) {
 CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model) {
   const Calibration calibration = choose_calibration(options, model);
   const WindowShape shape = with_held_out(calibration.shape);
-  Corpus corpus = calibration.source == Calibration::Source::c4 ? open_c4(C4Split::train, shape.count * shape.length)
-                                                                : Corpus(Lines(calibration.file));
+  Corpus corpus = calibration.source == Calibration::Source::data_set
+                      ? open_data_set(calibration.name, Split::train, shape.count * shape.length)
+                      : Corpus(calibration.name);
   Samples samples;
   Index count = calibration.shape.count;
-  if (corpus.is_tokenized()) {
+  if (corpus.kind() == Corpus::Kind::tokens) {
     if (options.samples || options.length)
       spdlog::warn("{} holds input_ids, which are used as they are: --samples and --seq-len do not apply",
-                   calibration.name());
+                   calibration.name);
     samples = read_rows(corpus, {model.vocabulary, model.context}, std::numeric_limits<Index>::max());
     count = std::ssize(samples);
+  } else if (corpus.kind() == Corpus::Kind::chats) {
+    // Conversations are often short, so unless their number is given, as many are taken as make the usual tokens.
+    const Index tokens = shape.count * shape.length;
+    samples = sample_chats(corpus, read_tokenizer(files), read_chat_template(files),
+                           {options.samples ? shape.count : tokens, shape.length}, tokens, calibration.seed);
+    if (!options.samples)
+      count = std::ssize(samples) -
+              (token_count(samples) >= tokens ? std::ssize(samples) * (shape.count - count) / shape.count : 0);
   } else {
     samples = sample_windows(corpus, read_tokenizer(files), shape, calibration.seed);
-    if (std::ssize(samples) < count)
-      spdlog::warn("{} has text for only {} of {} samples", calibration.name(), samples.size(), count);
   }
-  check_samples(samples, calibration.name(), model.vocabulary);
+  if (std::ssize(samples) < count)
+    spdlog::warn("{} has text for only {} of {} samples", calibration.name, samples.size(), count);
+  check_samples(samples, calibration.name, model.vocabulary);
   return set_aside(std::move(samples), count);
 }
 
@@ -114,13 +119,6 @@ CalibrationSet placeholder_samples(WindowShape shape, const Architecture& model)
   for (Tokens& sample : samples)
     std::ranges::generate(sample, [&] { return static_cast<Token>(next++ % model.vocabulary); });
   return set_aside(std::move(samples), shape.count);
-}
-
-Tokenizer read_tokenizer(ModelFiles& files) {
-  if (!files.has("tokenizer.json"))
-    throw InputError("{} has no tokenizer.json. JSON Lines of input_ids need no tokenizer.", files.name());
-  return Tokenizer::parse(read_file(files.path("tokenizer.json")),
-                          (fs::path(files.name()) / "tokenizer.json").string());
 }
 
 void check_samples(const Samples& samples, const std::string& source, Index vocabulary) {

@@ -2,23 +2,20 @@
 
 #include "coordinator/options.h"
 #include "model/architecture.h"
-#include "storage/corpus/windows.h"
-#include "storage/model_files.h"
+#include "storage/corpus/chats.h"
+#include "storage/corpus/tokenizer_files.h"
 
 namespace gptq {
 
 /// The calibration options with every default filled in. They follow from the model alone, never from what is
 /// reachable.
 struct Calibration {
-  enum class Source : std::uint8_t { self, c4, file };
+  enum class Source : std::uint8_t { self, data_set, file };
 
   Source source = Source::file;
-  fs::path file;
+  std::string name;  ///< "self", the data set's or the file's.
   WindowShape shape;
   std::uint64_t seed = 0;
-
-  /// "self", "c4" or the file's name.
-  [[nodiscard]] std::string name() const;
 };
 
 Calibration choose_calibration(const CalibrationOptions& options, const Architecture& model);
@@ -34,7 +31,7 @@ WindowShape with_held_out(WindowShape shape);
 /// Holds out the windows beyond `count`.
 CalibrationSet set_aside(Samples windows, Index count);
 
-/// The samples of C4 or of a file.
+/// The samples of a data set or of a file.
 CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model);
 
 /// Samples that take as much memory as any real ones of that shape, for planning.
@@ -42,8 +39,6 @@ CalibrationSet placeholder_samples(WindowShape shape, const Architecture& model)
 
 /// The window length that was asked for, or the default cut to the model's context.
 Index window_length(std::optional<Index> asked, Index otherwise, Index context);
-
-Tokenizer read_tokenizer(ModelFiles& files);
 
 /// Throws an InputError if there are no samples, or if the tokenizer gave an id that the model does not have.
 void check_samples(const Samples& samples, const std::string& source, Index vocabulary);

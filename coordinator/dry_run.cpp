@@ -103,8 +103,8 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   if (!refusals.empty()) line("Will not load in", fmt::format("{}", fmt::join(refusals, "; ")));
   line("Tensor parallel", fmt::format("{}", fmt::join(splits, ", ")));
   if (job.recipe.calibrates)
-    line("Calibration", fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples),
-                                    calibration.name()));
+    line("Calibration",
+         fmt::format("{} samples, {} tokens, from {}", job.samples.size(), token_count(job.samples), calibration.name));
   line("Device", fmt::format("{}; computing in {}", device, name_of(compute)));
   if (plan.gpu_bytes > 0)
     line("GPU memory",

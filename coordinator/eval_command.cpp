@@ -8,7 +8,7 @@
 #include "coordinator/progress.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/session.h"
-#include "storage/corpus/c4.h"
+#include "storage/corpus/data_sets.h"
 #include "worker/evaluate.h"
 
 namespace gptq {
@@ -29,12 +29,17 @@ struct OpenModel {
 
 Samples read_windows(const EvalOptions& options, ModelFiles& files, TokenLimits limits) {
   const bool is_c4 = options.text == "c4";
-  if (!is_c4 && !fs::exists(options.text)) throw InputError("--text: '{}' is not a file, nor c4", options.text);
+  const bool is_named = is_data_set(options.text);
+  if (!is_named && !fs::exists(options.text))
+    throw InputError("--text: '{}' is not a file or folder, nor one of c4, wikitext2 and ptb", options.text);
   const WindowShape shape{options.windows.value_or(is_c4 ? kC4Windows : Index{1} << 24),
                           window_length(options.length, kDefaultWindow, limits.context)};
-  Corpus corpus = is_c4 ? open_c4(C4Split::validation, shape.count * shape.length) : Corpus(Lines(options.text));
-  Samples windows = corpus.is_tokenized() ? read_rows(corpus, limits, shape.count)
-                                          : consecutive_windows(corpus, read_tokenizer(files), shape);
+  Corpus corpus =
+      is_named ? open_data_set(options.text, Split::test, shape.count * shape.length) : Corpus(options.text);
+  Samples windows = corpus.kind() == Corpus::Kind::tokens ? read_rows(corpus, limits, shape.count)
+                    : corpus.kind() == Corpus::Kind::chats
+                        ? first_chats(corpus, read_tokenizer(files), read_chat_template(files), shape)
+                        : consecutive_windows(corpus, read_tokenizer(files), shape);
   check_samples(windows, options.text, limits.vocabulary);
   if (token_count(windows) == std::ssize(windows))
     throw InputError("{} has no window of two tokens or more to score", options.text);

@@ -12,7 +12,7 @@ void run(const World& world, const FetchOptions& options) {
   const auto files = open_model(options.source.model, options.source.revision);
   const ModelWeights weights(*files, read_source_config(*files));
   files->prefetch(weights.store().shards());
-  if (choose_calibration(options.calibration, weights.model()).source == Calibration::Source::c4) {
+  if (choose_calibration(options.calibration, weights.model()).source == Calibration::Source::data_set) {
     read_samples(options.calibration, *files, weights.model());
   }
   for (const auto& names : {side_files(*files), weights.store().shards()}) {

@@ -25,7 +25,7 @@ void add_count(CLI::App& command, const std::string& name, std::optional<Index>&
 }
 
 void add_calibration(CLI::App& command, CalibrationOptions& options) {
-  command.add_option("--calibration", options.source, "auto, self, c4, or a file of text or JSON Lines [auto]")
+  command.add_option("--calibration", options.source, "auto, self, c4, wikitext2, ptb, a file or a folder [auto]")
       ->type_name("SOURCE");
   add_count(command, "--samples", options.samples, 1, kMostSamples, "Calibration samples [by the model's size]");
   add_count(command, "--seq-len", options.length, 1, kLongestSample, "Tokens in each [512 or 2048]");
@@ -113,7 +113,7 @@ CLI::App* add_quantize(CLI::App& app, QuantizeOptions& options) {
 CLI::App* add_eval(CLI::App& app, EvalOptions& options) {
   CLI::App& command = *app.add_subcommand("eval", "Measure a model's perplexity, and its KL divergence from another");
   add_model(command, options.source);
-  command.add_option("--text", options.text, "c4, or a file of text or JSON Lines")->required()->type_name("SOURCE");
+  command.add_option("--text", options.text, "c4, wikitext2, ptb, a file or a folder")->required()->type_name("SOURCE");
   command.add_option("--reference", options.reference, "The original model")->type_name("MODEL");
   add_count(command, "--seq-len", options.length, 2, kLongestSample, "Tokens in each window [2048]");
   add_count(command, "--windows", options.windows, 1, kMostSamples, "Score only the first N [all; 256 of c4]");

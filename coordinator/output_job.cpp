@@ -44,7 +44,7 @@ OutputJob::OutputJob(const QuantizeOptions& options)
                                  {"from_hub", !is_folder},
                                  {"model_type", modernized(config_).text("model_type")},
                                  {"format", options.format},
-                                 {"calibration", calibrates_ ? last_name_of(calibration_.name()) : "none"},
+                                 {"calibration", calibrates_ ? last_name_of(calibration_.name) : "none"},
                                  {"held_out", false}});
   if (calibrates_ && calibration_.source == Calibration::Source::file) take_samples();
   weights_ = std::make_unique<ModelWeights>(*files_, config_);
@@ -66,7 +66,7 @@ OutputJob::Found OutputJob::recall() {
   if (calibrates_ && calibration_.source == Calibration::Source::file) {
     record_.settings["--calibration"] = "a file with the tokens " + digest_of(record_.samples);
   } else if (calibrates_) {
-    record_.settings.update({{"--calibration", calibration_.name()},
+    record_.settings.update({{"--calibration", calibration_.name},
                              {"--samples", calibration_.shape.count},
                              {"--seq-len", calibration_.shape.length},
                              {"--seed", calibration_.seed}});
@@ -77,7 +77,7 @@ OutputJob::Found OutputJob::recall() {
     record_ = std::move(*recorded);
     return holds_finished_model() ? Found::the_model : Found::the_job;
   }
-  if (calibrates_ && calibration_.source == Calibration::Source::c4) take_samples();
+  if (calibrates_ && calibration_.source == Calibration::Source::data_set) take_samples();
   settle_rotation();
   return Found::nothing;
 }

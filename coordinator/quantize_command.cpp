@@ -117,7 +117,7 @@ class QuantizeRun {
     warn_of_loaders(*format_named(options_.format), job_.model, job_.form);
     const Index tokens = token_count(job_.samples);
     if (job_.recipe.calibrates)
-      spdlog::info("Calibration: {} samples, {} tokens, from {}", job_.samples.size(), tokens, calibration().name());
+      spdlog::info("Calibration: {} samples, {} tokens, from {}", job_.samples.size(), tokens, calibration().name);
     if (job_.recipe.calibrates && tokens < widest_input(job_.model)) {
       spdlog::warn("too few calibration tokens: {} for linears with {} inputs. Expect more error.", tokens,
                    widest_input(job_.model));

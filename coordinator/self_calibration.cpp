@@ -55,14 +55,7 @@ WindowShape shape_of_texts(WindowShape samples) {
 
 /// How the model's chat template opens a user's turn, if it is one that we know. The model then writes both sides.
 Tokens chat_opening(ModelFiles& files, const Tokenizer& tokenizer) {
-  std::string chat_template;
-  if (files.has("chat_template.jinja")) {
-    chat_template = read_file(files.path("chat_template.jinja"));
-  } else if (files.has("tokenizer_config.json")) {
-    const fs::path path = files.path("tokenizer_config.json");
-    const Json settings = parse_json(read_file(path), path.string());
-    if (settings.contains("chat_template")) chat_template = settings["chat_template"].dump();
-  }
+  const std::string chat_template = chat_template_text(files);
   for (const auto& [marker, rest] : {std::pair<std::string, std::string>{"<|im_start|>", "user\n"},
                                      {"<|start_header_id|>", "user<|end_header_id|>\n\n"},
                                      {"<|user|>", "\n"}}) {

@@ -4,7 +4,8 @@
 build_packages=(
   ca-certificates cmake g++ ninja-build pkg-config
   libboost-dev libcli11-dev libcurl4-openssl-dev libdnnl-dev libeigen3-dev libhdf5-dev libhwy-dev libopenmpi-dev
-  libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
+  libpcre2-dev libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+  openmpi-bin zlib1g-dev
 )
 test_packages=(iproute2 libboost-context-dev libcpp-httplib-dev libgmock-dev libgtest-dev python3
   munge slurm-client slurmctld slurmd)

@@ -2,11 +2,14 @@ find_package(CURL 7.85 REQUIRED)
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
+find_package(Parquet CONFIG QUIET)
+pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(gptq_storage STATIC
   digest.cpp file.cpp folder_lock.cpp model_files.cpp
-  corpus/c4.cpp corpus/corpus.cpp corpus/lines.cpp corpus/windows.cpp
+  corpus/chats.cpp corpus/corpus.cpp corpus/data_sets.cpp corpus/lines.cpp corpus/records.cpp
+  corpus/tokenizer_files.cpp corpus/windows.cpp
   hub/download.cpp hub/http.cpp hub/hub.cpp hub/snapshot.cpp
   output/checkpoint.cpp output/hdf5_file.cpp output/model_writer.cpp
   weights/compressed_tensors_format.cpp weights/gptq_format.cpp weights/model_weights.cpp weights/packed_format.cpp
@@ -14,4 +17,12 @@ add_library(gptq_storage STATIC
   weights/tensor_info.cpp weights/tensor_store.cpp weights/zip.cpp)
 target_link_libraries(gptq_storage
   PUBLIC gptq_model spdlog::spdlog Threads::Threads
-  PRIVATE CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::XXHASH)
+  PRIVATE CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::SENTENCEPIECE PkgConfig::XXHASH)
+
+if(Parquet_FOUND)
+  target_sources(gptq_storage PRIVATE corpus/parquet.cpp)
+  target_link_libraries(gptq_storage PRIVATE Parquet::parquet_shared)
+  target_compile_definitions(gptq_storage INTERFACE GPTQ_READS_PARQUET)
+else()
+  target_sources(gptq_storage PRIVATE corpus/no_parquet.cpp)
+endif()

@@ -147,6 +147,13 @@ void publish(const fs::path& finished, const fs::path& target) {
   File::folder_of(target).sync();
 }
 
+void publish_contents(const fs::path& target, std::string_view contents) {
+  fs::create_directories(target.parent_path());
+  const fs::path draft = fmt::format("{}.{}.incomplete", target, getpid());
+  write_file(draft, contents);
+  publish(draft, target);
+}
+
 void remove_durably(const fs::path& path) {
   if (fs::remove(path)) File::folder_of(path).sync();
 }

@@ -11,7 +11,7 @@ add_executable(gptq-dist-tests
   chunk_store_test.cpp hosts_test.cpp memory_test.cpp pytorch_test.cpp
   architecture_test.cpp bad_input_test.cpp conformance_test.cpp corpus_test.cpp forward_test.cpp hub_test.cpp
   machine_test.cpp output_test.cpp quantize_test.cpp resume_test.cpp solver_test.cpp tokenizer_test.cpp
-  faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp)
+  chat_test.cpp experts_test.cpp faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp)
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
   GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}")

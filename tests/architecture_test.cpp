@@ -105,7 +105,7 @@ TEST(Grid, TensorParallelSizesKeepHeadsAndGroupsWhole) {
 TEST(Calibration, DefaultsFollowTheModel) {
   const auto chosen = [](const Config& config) {
     const Calibration calibration = choose_calibration({}, describe(config));
-    return fmt::format("{} {}x{}", calibration.name(), calibration.shape.count, calibration.shape.length);
+    return fmt::format("{} {}x{}", calibration.name, calibration.shape.count, calibration.shape.length);
   };
   EXPECT_EQ(chosen(legacy_falcon_40b()), "c4 128x2048");
   EXPECT_EQ(chosen(falcon_7b()), "c4 128x2048");

@@ -88,6 +88,11 @@ TEST_F(BadInput, AQuantizedModelIsNotQuantizedAgain) {
   EXPECT_THAT(refusal("quantize done"), HasSubstr("already quantized"));
 }
 
+TEST_F(BadInput, AnAdapterAloneIsNamedAsOne) {
+  write("lora/adapter_config.json", "{}");
+  EXPECT_THAT(refusal("quantize lora"), HasSubstr("Merge it"));
+}
+
 TEST_F(BadInput, ModelsWithOtherVocabulariesAreNotCompared) {
   write_model(tiny_llama({{"vocab_size", 600}}), at("other"));
   EXPECT_THAT(refusal("eval model --reference other --text tokens.jsonl"), HasSubstr("cannot be compared"));

@@ -1,8 +1,9 @@
 #include <regex>
 #include <set>
 
+#include "storage/corpus/data_sets.h"
 #include "storage/corpus/windows.h"
-#include "tests/support/files.h"
+#include "tests/support/local_hub.h"
 
 namespace gptq::test {
 namespace {
@@ -97,6 +98,43 @@ TEST_F(Corpora, ScoringWindowsAreTheWholeTextCutInOrder) {
   }
 }
 
+std::string whole_text(Corpus corpus) {
+  std::string text;
+  while (const auto piece = corpus.next_text()) text += *piece;
+  return text;
+}
+
+TEST_F(Corpora, AFolderIsItsDataFilesInTheOrderOfTheirNames) {
+  write("set/a.TXT", "one");
+  write("set/B.txt", "two\r\n");
+  write("set/c/d.json.gz", gzipped(R"([{"text": "three"}, {"Text": "four"}])"));
+  for (const char* name : {"set/README.md", "set/dataset_info.json", "set/.git/e.txt"}) write(name, "not this");
+  write("set/empty.txt", "");
+  EXPECT_THAT(whole_text(Corpus(at("set"))), testing::MatchesRegex("one\n\ntwo\n+three\n\nfour"));
+}
+
+TEST_F(Corpora, ParquetIsReadOrTheWayToItIsNamed) {
+  const fs::path file = fixtures() / "corpora/records.parquet";
+#ifdef GPTQ_READS_PARQUET
+  EXPECT_EQ(Corpus(file).next_chat(), Json::parse(R"([{"role": "user", "content": "naïve"}])"));
+#else
+  EXPECT_THAT(refusal_of([&] { Corpus{file}; }), HasSubstr("libparquet"));
+#endif
+}
+
+TEST_F(Corpora, WikiTextAndPtbAreDownloadedOnce) {
+  const ScopedVariable home("HF_HOME", at("hf"));
+  LocalHub hub;
+  const ScopedVariable mirror("GPTQ_PTB_URL", std::getenv("HF_ENDPOINT") + std::string("some/mirror/resolve/main"));
+  hub.add_file("datasets/ggml-org/ci", "wikitext-2-raw-v1.zip", read_file(fixtures() / "corpora/wikitext.zip"));
+  hub.add_file("some/mirror", "ptb.train.txt", "a tree bank\n");
+  for (int time = 0; time < 2; ++time) {
+    EXPECT_EQ(whole_text(open_data_set("wikitext2", Split::test, 0)), " = test = \n");
+    EXPECT_EQ(whole_text(open_data_set("ptb", Split::train, 0)), "a tree bank\n");
+    hub.set_faults({.wrong_bytes = true});
+  }
+}
+
 TEST_F(Corpora, TokenRowsAreKeptAsTheyAreLessTheirPadding) {
   EXPECT_EQ(rows("{\"input_ids\": [5, 99]}\n\n{\"input_ids\": []}\n{\"Input_IDs\": [0, 0, 7, 8, 0], "
                  "\"attention_mask\": [0, 0, 1, 1, 0]}"),
@@ -114,7 +152,9 @@ TEST_F(Corpora, ABrokenRecordIsNamedByLine) {
     EXPECT_THAT(refusal_of([&] { rows(contents); }), testing::AllOf(HasSubstr("rows:3"), HasSubstr(named)));
   }
   EXPECT_THAT(refusal_of([&] { rows(" \n\n"); }), HasSubstr("empty"));
-  EXPECT_THAT(refusal_of([&] { rows(R"({"messages": []})"); }), HasSubstr("neither"));
+  EXPECT_THAT(refusal_of([&] { rows(R"({"prose": []})"); }), HasSubstr("none of"));
+  EXPECT_THAT(refusal_of([&] { sampled("a.json", "[\n{\"text\": \"a\"},\n{\"text\": b}]"); }), HasSubstr("a.json:3"));
+  EXPECT_THAT(refusal_of([&] { sampled("a.json", R"([{"text": "a"},)"); }), HasSubstr("cut short"));
   EXPECT_THAT(refusal_of([&] { sampled("cut.gz", gzipped(some_text(9000)).substr(0, 500)); }),
               HasSubstr("unexpected end of file"));
 }

@@ -1,4 +1,4 @@
-#include "storage/corpus/c4.h"
+#include "storage/corpus/data_sets.h"
 #include "storage/model_files.h"
 #include "tests/support/local_hub.h"
 
@@ -105,7 +105,7 @@ TEST_F(HubClient, FetchesOnlyTheStartOfC4AndCachesIt) {
   ASSERT_GT(gzipped(shard).size(), kMiB);
   hub_.add_file("datasets/allenai/c4", "en/c4-train.00000-of-01024.json.gz", gzipped(shard));
   const auto all_text = [] {
-    Corpus corpus = open_c4(C4Split::train, 1000);
+    Corpus corpus = open_data_set("c4", Split::train, 1000);
     std::string text;
     while (const auto more = corpus.next_text()) text += *more;
     return text;
@@ -115,7 +115,7 @@ TEST_F(HubClient, FetchesOnlyTheStartOfC4AndCachesIt) {
   EXPECT_THAT(hub_.downloads(), testing::ElementsAre(Field(&LocalHub::Download::range, "bytes=0-1048575")));
   hub_.stop();
   EXPECT_TRUE(all_text() == text);
-  EXPECT_THAT(refusal_of([] { open_c4(C4Split::train, 1000000); }), HasSubstr("allenai/c4"));
+  EXPECT_THAT(refusal_of([] { open_data_set("c4", Split::train, 1000000); }), HasSubstr("allenai/c4"));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "model/tokenizer/tokenizer.h"
 
+#include "storage/corpus/tokenizer_files.h"
 #include "tests/support/files.h"
 
 namespace gptq::test {
@@ -18,10 +19,13 @@ TEST_P(Pipelines, GiveTheIdsOfTheTokenizersLibrary) {
   for (const Json& example : cases) {
     EXPECT_EQ(tokenizer.encode(example["text"].get<std::string>()), example["ids"].get<Tokens>()) << example["text"];
   }
+  EXPECT_EQ(tokenizer.eos(), GetParam() == "unigram" ? std::optional(tokenizer.encode("<|end|>")[0]) : std::nullopt);
   EXPECT_EQ(tokenizer.bos(), GetParam() == "llama3" ? std::optional(tokenizer.encode("<|end|>")[0]) : std::nullopt);
 }
 
-INSTANTIATE_TEST_SUITE_P(Tokenizer, Pipelines, testing::Values("falcon", "smollm", "llama3", "normalized", "behaviors"),
+INSTANTIATE_TEST_SUITE_P(Tokenizer, Pipelines,
+                         testing::Values("falcon", "smollm", "llama3", "normalized", "behaviors", "llama2", "metaspace",
+                                         "unigram"),
                          [](const auto& test) { return test.param; });
 
 TEST(Tokenizer, ReadsMergesWrittenAsStrings) {
@@ -32,16 +36,46 @@ TEST(Tokenizer, ReadsMergesWrittenAsStrings) {
   EXPECT_EQ(Tokenizer::parse(description.dump(), "").encode(some_text(500)), wanted);
 }
 
+using TokenizerFiles = InFolder;
+
+TEST_F(TokenizerFiles, VocabularyAndMergesStandForATokenizerJson) {
+  Json description = Json::parse(description_of("smollm"));
+  description["pre_tokenizer"] = {{"type", "ByteLevel"}, {"add_prefix_space", false}};
+  std::string merges = "#version: 0.2\r\n";
+  for (const Json& merge : description["model"]["merges"])
+    merges += fmt::format("{}\r\n", fmt::join(merge.get<std::vector<std::string>>(), " "));
+  write("merges.txt", merges);
+  write("vocab.json", description["model"]["vocab"].dump());
+  write("tokenizer_config.json",
+        R"({"add_bos_token": true, "bos_token": "<|end|>", "added_tokens_decoder": {"500": {"content": "<|end|>"}}})");
+  const Tokenizer tokenizer = read_tokenizer(*open_model(at(""), ""));
+  const std::string text = some_text(500) + "<|end|> 1234";
+  EXPECT_EQ(tokenizer.encode(text), Tokenizer::parse(description.dump(), "").encode(text));
+  EXPECT_EQ(tokenizer.bos(), 500);
+}
+
+TEST_F(TokenizerFiles, ALoneSentencePieceModelGivesItsLibrarysIds) {
+  const fs::path folder = fixtures() / "tokenizers/unigram";
+  write("spiece.model", read_file(folder / "spiece.model"));
+  write("tokenizer_config.json", R"({"eos_token": "</s>"})");
+  const Tokenizer tokenizer = read_tokenizer(*open_model(at(""), ""));
+  const Json example = Json::parse(read_file(folder / "expected.json"))[0];
+  EXPECT_EQ(tokenizer.encode(example["text"].get<std::string>()), example["ids"].get<Tokens>());
+  EXPECT_EQ(tokenizer.encode("</s>"), Tokens{tokenizer.eos().value()});
+  write("spiece.model", "not one");
+  EXPECT_THAT(refusal_of([&] { read_tokenizer(*open_model(at(""), "")); }), HasSubstr("not a SentencePiece model"));
+}
+
 TEST(Tokenizer, RefusesWhatItWouldGetWrong) {
   const std::vector<std::pair<const char*, const char*>> cases{
-      {R"({"model": {"type": "Unigram"}})", "Unigram"},
-      {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
+      {R"({"model": {"type": "WordPiece"}})", "WordPiece"},
+      {R"({"model": {"dropout": 0.1}})", "dropout"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAAB"}})", "damaged"},
       {R"({"model": {"merges": ["no such"]}})", "not in the vocabulary"},
       {R"({"model": {"vocab": 7}})", "not a tokenizer's description"},
       {R"({"model": {"vocab": {"a": 1e117}}})", "not a token's id"},
       {R"({"normalizer": {"type": "Lowercase"}})", "Lowercase"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"pre_tokenizer": null})", "byte-level"},
+      {R"({"pre_tokenizer": {"type": "BertPreTokenizer"}})", "BertPreTokenizer"},
       {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}})", "not valid"},
   };
   for (const auto& [changes, named] : cases) {

@@ -106,7 +106,8 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
   }
   Index left = stage.is_expert() ? std::ssize(routing_.of(stage.expert).tokens) : token_count(samples_);
   for (auto chunk = chunks_.begin(); chunk != chunks_.end() && left > 0; left -= std::ssize(chunk++->tokens)) {
-    const DeviceView source = (stored ? stored->next() : DeviceView(room)).top(std::min(left, std::ssize(chunk->tokens)));
+    const DeviceView source =
+        (stored ? stored->next() : DeviceView(room)).top(std::min(left, std::ssize(chunk->tokens)));
     if (routed) routed->gather(source);
     DeviceMatrix normed;
     if (!visit(*chunk, forward_.input(stage, {vectors}, source, normed))) return;

@@ -9,21 +9,17 @@ namespace {
 constexpr std::size_t kLongestToken = 1024;
 
 std::string_view stripped(std::string_view text, bool left, bool right) {
-  if (!left && !right) return text;
   thread_local const Pattern spaces(R"(\s+)");
-  const std::vector<Range> runs = spaces.find_all(text);
-  if (runs.empty()) return text;
-  if (right && runs.back().end == std::ssize(text)) text.remove_suffix(runs.back().size());
-  if (left && runs.front().begin == 0) text.remove_prefix(std::min<Index>(runs.front().size(), std::ssize(text)));
-  return text;
+  return spaces.strip(text, left, right);
 }
 
 }  // namespace
 
-AddedTokens::AddedTokens(const Json& entries, bool normalized) {
+AddedTokens::AddedTokens(const Json& entries, const Normalizer* normalizer) {
   for (const Json& entry : entries) {
-    if (entry.value("normalized", false) != normalized) continue;
-    const std::string content = entry.at("content");
+    if (entry.value("normalized", false) != (normalizer != nullptr)) continue;
+    const std::string given = entry.at("content");
+    const std::string content = normalizer != nullptr ? normalizer->apply(given) : given;
     if (entry.value("single_word", false))
       throw InputError("the added token '{:.100}' is 'single_word', which is not implemented", content);
     if (content.size() > kLongestToken) throw InputError("an added token is longer than {} bytes", kLongestToken);

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "model/json.h"
+#include "model/tokenizer/normalizer.h"
 #include "model/tokens.h"
 
 namespace gptq {
@@ -13,8 +13,8 @@ namespace gptq {
 /// Tokens that are cut out of the text whole, before any other rule: the leftmost first, then the longest.
 class AddedTokens {
  public:
-  /// Takes the entries of `added_tokens` that are matched after normalizing, or those that are matched before.
-  AddedTokens(const Json& entries, bool normalized);
+  /// Takes the entries of `added_tokens` that are matched after this normalizer, or with none those matched before.
+  AddedTokens(const Json& entries, const Normalizer* normalizer);
 
   /// Appends the tokens found, and calls `on_text` for what lies between them, in order.
   void split(std::string_view text, Tokens& tokens, const std::function<void(std::string_view)>& on_text) const;

@@ -27,7 +27,7 @@ std::pair<std::string, std::string> sides_of(const Json& merge) {
 Bpe::Bpe(const Json& description)
     : fuse_unknown_(description.value("fuse_unk", false)),
       prefer_whole_words_(description.value("ignore_merges", false)) {
-  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
+  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json value = description.value(option, Json());
     if (!value.is_null() && value != Json(false) && value != Json("") && value != Json(0)) {
       throw InputError("BPE with '{}' is not implemented", option);
@@ -37,6 +37,9 @@ Bpe::Bpe(const Json& description)
     vocabulary_[text] = token_id(id);
   if (const Json unknown = description.value("unk_token", Json()); !unknown.is_null())
     unknown_ = find(unknown.get<std::string>());
+
+  for (int byte = 0; byte < 256 && description.value("byte_fallback", false); ++byte)
+    bytes_[byte] = find(fmt::format("<0x{:02X}>", byte));
 
   std::int32_t rank = 0;
   for (const Json& merge : description.at("merges")) {
@@ -59,12 +62,15 @@ Tokens Bpe::characters_of(std::string_view word) const {
   Tokens tokens;
   bool after_unknown = false;
   while (!word.empty()) {
-    const std::string_view before = word;
-    pop_code_point(word);
-    const auto token = find(before.substr(0, before.size() - word.size()));
+    const std::string_view character = pop_character(word);
+    const auto token = find(character);
+    const bool is_spelled =
+        !token && std::ranges::all_of(character, [&](unsigned char byte) { return bytes_[byte].has_value(); });
     if (token) tokens.push_back(*token);
-    if (!token && unknown_ && !(fuse_unknown_ && after_unknown)) tokens.push_back(*unknown_);
-    after_unknown = !token;
+    for (const unsigned char byte : is_spelled ? character : "") tokens.push_back(bytes_[byte].value());
+    const bool is_unknown = !token && !is_spelled;
+    if (is_unknown && unknown_ && !(fuse_unknown_ && after_unknown)) tokens.push_back(*unknown_);
+    after_unknown = is_unknown;
   }
   return tokens;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -28,6 +29,7 @@ class Bpe {
 
   std::unordered_map<std::string, Token> vocabulary_;
   std::unordered_map<std::uint64_t, Merge> merges_;  // by the two tokens that are joined
+  std::array<std::optional<Token>, 256> bytes_;      // for characters that have no token
   std::optional<Token> unknown_;
   bool fuse_unknown_;
   bool prefer_whole_words_;

@@ -33,6 +33,29 @@ Pattern::Pattern(const std::string& expression) {
   match_.reset(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
 }
 
+Pattern Pattern::described(const Json& description) {
+  return Pattern(description.contains("Regex") ? description["Regex"].get<std::string>()
+                                               : quote(description.at("String").get<std::string>()));
+}
+
+std::string Pattern::replace(std::string_view text, std::string_view by) const {
+  std::string result;
+  Index done = 0;
+  for (const Range match : find_all(text)) {
+    result.append(text.substr(done, match.begin - done)).append(by);
+    done = match.end;
+  }
+  return result.append(text.substr(done));
+}
+
+std::string_view Pattern::strip(std::string_view text, bool left, bool right) const {
+  const std::vector<Range> runs = left || right ? find_all(text) : std::vector<Range>{};
+  if (runs.empty()) return text;
+  if (right && runs.back().end == std::ssize(text)) text.remove_suffix(runs.back().size());
+  if (left && runs.front().begin == 0) text.remove_prefix(std::min<Index>(runs.front().size(), std::ssize(text)));
+  return text;
+}
+
 std::string Pattern::quote(std::string_view text) {
   std::string quoted;
   for (const char byte : text) {

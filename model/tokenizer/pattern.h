@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/integers.h"
+#include "model/json.h"
 
 struct pcre2_real_code_8;
 struct pcre2_real_match_data_8;
@@ -17,11 +18,17 @@ class Pattern {
  public:
   explicit Pattern(const std::string& expression);
 
+  /// As tokenizer.json gives one: {"Regex": ...} or {"String": ...}.
+  static Pattern described(const Json& description);
   /// The expression that matches exactly this text.
   static std::string quote(std::string_view text);
 
   /// The byte ranges of all matches that are not empty. `text` must be valid UTF-8.
   [[nodiscard]] std::vector<Range> find_all(std::string_view text) const;
+
+  [[nodiscard]] std::string replace(std::string_view text, std::string_view by) const;
+  /// Without a match at its start, or at its end, or both.
+  [[nodiscard]] std::string_view strip(std::string_view text, bool left, bool right) const;
 
  private:
   std::shared_ptr<pcre2_real_code_8> code_;

@@ -35,10 +35,6 @@ PreTokenizer::PreTokenizer(const Json& description) {
   if (!description.is_null()) add_steps(description);
 }
 
-bool PreTokenizer::is_byte_level() const {
-  return std::ranges::count(steps_, Action::map_bytes, &Step::action) == 1;
-}
-
 void PreTokenizer::add_steps(const Json& description) {
   static const std::map<std::string, Matches> behaviors{{"Removed", Matches::removed},
                                                         {"Isolated", Matches::isolated},
@@ -53,7 +49,7 @@ void PreTokenizer::add_steps(const Json& description) {
   if (type == "Sequence") {
     for (const Json& inner : description.at("pretokenizers")) add_steps(inner);
   } else if (type == "ByteLevel") {
-    if (description.value("add_prefix_space", true)) steps_.push_back({Action::add_prefix_space});
+    if (description.value("add_prefix_space", true)) steps_.push_back({.action = Action::add_prefix, .text = " "});
     if (description.value("use_regex", true)) steps_.push_back({.pattern = Pattern(kGpt2Words)});
     steps_.push_back({Action::map_bytes});
   } else if (type == "Digits") {
@@ -61,12 +57,22 @@ void PreTokenizer::add_steps(const Json& description) {
   } else if (type == "Punctuation") {
     steps_.push_back({.pattern = Pattern(kPunctuation), .matches = behavior->second});
   } else if (type == "Split") {
-    const Json& pattern = description.at("pattern");
-    steps_.push_back(
-        {.pattern = Pattern(pattern.contains("Regex") ? pattern["Regex"].get<std::string>()
-                                                      : Pattern::quote(pattern.at("String").get<std::string>())),
-         .matches = behavior->second,
-         .invert = description.value("invert", false)});
+    steps_.push_back({.pattern = Pattern::described(description.at("pattern")),
+                      .matches = behavior->second,
+                      .invert = description.value("invert", false)});
+  } else if (type == "WhitespaceSplit") {
+    steps_.push_back({.pattern = Pattern(R"(\s+)"), .matches = Matches::removed});
+  } else if (type == "Metaspace") {
+    const std::string mark = description.at("replacement");
+    if (mark.size() > 4 || mark.find(' ') != std::string::npos)
+      throw InputError("the replacement for a space must be another character");
+    const std::string scheme =
+        description.value("prepend_scheme", description.value("add_prefix_space", true) ? "always" : "never");
+    steps_.push_back({.action = Action::replace, .pattern = Pattern(" "), .text = mark});
+    if (scheme != "never")
+      steps_.push_back({.action = scheme == "first" ? Action::add_prefix_if_first : Action::add_prefix, .text = mark});
+    if (description.value("split", true))
+      steps_.push_back({.pattern = Pattern(Pattern::quote(mark)), .matches = Matches::merged_with_next});
   } else {
     throw InputError("the pre-tokenizer '{}' is not implemented", type);
   }
@@ -97,16 +103,22 @@ std::vector<Range> PreTokenizer::cut(const Step& step, std::string_view text) {
   return pieces;
 }
 
-void PreTokenizer::split_from(std::size_t step, std::string_view text, const OnWord& on_word) const {
+void PreTokenizer::split_from(std::size_t step, std::string_view text, bool is_first, const OnWord& on_word) const {
   if (text.empty()) return;
   if (step == steps_.size()) return on_word(text);
-  switch (steps_[step].action) {
-    case Action::add_prefix_space:
-      return split_from(step + 1, (text.front() == ' ' ? "" : " ") + std::string(text), on_word);
-    case Action::map_bytes: return split_from(step + 1, as_visible_bytes(text), on_word);
+  const Step& rule = steps_[step];
+  const auto go_on = [&](std::string_view changed) { split_from(step + 1, changed, is_first, on_word); };
+  switch (rule.action) {
+    case Action::add_prefix:
+    case Action::add_prefix_if_first:
+      return text.starts_with(rule.text) || (rule.action == Action::add_prefix_if_first && !is_first)
+                 ? go_on(text)
+                 : go_on(rule.text + std::string(text));
+    case Action::replace: return go_on(rule.pattern.value().replace(text, rule.text));
+    case Action::map_bytes: return go_on(as_visible_bytes(text));
     case Action::cut:
-      for (const Range piece : cut(steps_[step], text))
-        split_from(step + 1, text.substr(piece.begin, piece.size()), on_word);
+      for (const Range piece : cut(rule, text))
+        split_from(step + 1, text.substr(piece.begin, piece.size()), is_first && piece.begin == 0, on_word);
   }
 }
 

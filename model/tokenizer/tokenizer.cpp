@@ -1,24 +1,35 @@
 #include "model/tokenizer/tokenizer.h"
 
 #include "kernels/error.h"
-#include "model/tokenizer/unicode.h"
+#include "model/tokenizer/bpe.h"
+#include "model/tokenizer/unigram.h"
 
 namespace gptq {
 namespace {
 
-const Json& bpe_model(const Json& description) {
-  const Json& model = description.at("model");
-  const std::string type = model.value("type", "BPE");
-  if (type != "BPE") throw InputError("the tokenizer model '{}' is not implemented, only byte-level BPE", type);
-  return model;
+template <class Model>
+Tokenizer::WordModel word_model(const Json& description) {
+  return [model = std::make_shared<const Model>(description)](std::string_view word, Tokens& tokens) {
+    model->encode(word, tokens);
+  };
+}
+
+Tokenizer::WordModel read_model(const Json& description) {
+  const std::string type = description.value("type", description.contains("merges") ? "BPE" : "Unigram");
+  if (type != "BPE" && type != "Unigram")
+    throw InputError("the tokenizer model '{}' is not implemented, only BPE and Unigram", type);
+  return type == "BPE" ? word_model<Bpe>(description) : word_model<Unigram>(description);
 }
 
 }  // namespace
 
 Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
-  const Json description = parse_json(json, source);
+  return build(parse_json(json, source), source);
+}
+
+Tokenizer Tokenizer::build(const Json& description, std::string_view source, const WordModel& model) {
   try {
-    return Tokenizer(description);
+    return {description, model ? model : read_model(description.at("model"))};
   } catch (const Json::exception& error) {
     throw InputError("{}: not a tokenizer's description: {:.200}", source, error.what());
   } catch (const InputError& error) {
@@ -26,26 +37,13 @@ Tokenizer Tokenizer::parse(std::string_view json, std::string_view source) {
   }
 }
 
-Tokenizer::Tokenizer(const Json& description)
-    : pre_tokenizer_(description.value("pre_tokenizer", Json())),
-      bpe_(bpe_model(description)),
-      before_normalizing_(description.value("added_tokens", Json::array()), false),
-      after_normalizing_(description.value("added_tokens", Json::array()), true) {
-  if (!pre_tokenizer_.is_byte_level()) throw InputError("only byte-level BPE is implemented");
-  read_normalizer(description.value("normalizer", Json()));
+Tokenizer::Tokenizer(const Json& description, WordModel model)
+    : normalizer_(description.value("normalizer", Json())),
+      pre_tokenizer_(description.value("pre_tokenizer", Json())),
+      model_(std::move(model)),
+      before_normalizing_(description.value("added_tokens", Json::array()), nullptr),
+      after_normalizing_(description.value("added_tokens", Json::array()), &normalizer_) {
   read_post_processor(description.value("post_processor", Json()));
-}
-
-void Tokenizer::read_normalizer(const Json& description) {
-  if (description.is_null()) return;
-  const std::string type = description.at("type");
-  if (type == "Sequence") {
-    for (const Json& inner : description.at("normalizers")) read_normalizer(inner);
-  } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
-    normal_forms_.push_back({type.back() == 'C', type[2] == 'K'});
-  } else {
-    throw InputError("the normalizer '{}' is not implemented", type);
-  }
 }
 
 void Tokenizer::read_post_processor(const Json& description) {
@@ -54,10 +52,14 @@ void Tokenizer::read_post_processor(const Json& description) {
   if (type == "Sequence") {
     for (const Json& inner : description.at("processors")) read_post_processor(inner);
   } else if (type == "TemplateProcessing") {
-    const Json& first = description.at("single").at(0);
-    if (!first.contains("SpecialToken")) return;
-    const std::string name = first["SpecialToken"].at("id");
-    bos_ = token_id(description.at("special_tokens").at(name).at("ids").at(0));
+    const auto special = [&](const Json& part) -> std::optional<Token> {
+      if (!part.contains("SpecialToken")) return std::nullopt;
+      return token_id(
+          description.at("special_tokens").at(part["SpecialToken"].at("id").get<std::string>()).at("ids").at(0));
+    };
+    const Json& parts = description.at("single");
+    bos_ = special(parts.at(0));
+    eos_ = special(parts.back());
   } else if (type != "ByteLevel") {  // which only moves offsets
     throw InputError("the post-processor '{}' is not implemented", type);
   }
@@ -65,12 +67,24 @@ void Tokenizer::read_post_processor(const Json& description) {
 
 Tokens Tokenizer::encode(std::string_view text) const {
   Tokens tokens;
-  const PreTokenizer::OnWord encode_word = [&](std::string_view word) { bpe_.encode(word, tokens); };
+  // Most words come again and again. Each is kept as the place of its tokens.
+  constexpr std::size_t kLongestKept = 32;
+  constexpr std::size_t kMostKept = 1 << 16;
+  std::unordered_map<std::string, Range> seen;
+  const PreTokenizer::OnWord encode_word = [&](std::string_view word) {
+    const Index first = std::ssize(tokens);
+    if (word.size() > kLongestKept) return model_(word, tokens);
+    const std::string key(word);
+    if (const auto found = seen.find(key); found != seen.end()) {
+      for (Index i = found->second.begin; i < found->second.end; ++i) tokens.push_back(Token{tokens[i]});
+      return;
+    }
+    model_(word, tokens);
+    if (seen.size() < kMostKept) seen.emplace(key, Range{first, std::ssize(tokens)});
+  };
   before_normalizing_.split(text, tokens, [&](std::string_view raw) {
-    std::string normalized(raw);
-    for (const NormalForm form : normal_forms_) normalized = normal_form(normalized, form.composed, form.compatibility);
-    after_normalizing_.split(normalized, tokens,
-                             [&](std::string_view plain) { pre_tokenizer_.split(plain, encode_word); });
+    after_normalizing_.split(normalizer_.apply(raw), tokens,
+                             [&](std::string_view plain) { pre_tokenizer_.split(plain, tokens.empty(), encode_word); });
   });
   return tokens;
 }

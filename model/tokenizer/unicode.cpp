@@ -24,6 +24,24 @@ std::int32_t pop_code_point(std::string_view& text) {
   return code_point;
 }
 
+std::string_view pop_character(std::string_view& text) {
+  const char* start = text.data();
+  pop_code_point(text);
+  return {start, text.data()};
+}
+
+std::string_view pop_grapheme(std::string_view& text) {
+  const char* start = text.data();
+  utf8proc_int32_t state = 0;
+  for (std::int32_t last = pop_code_point(text); !text.empty();) {
+    std::string_view after = text;
+    const std::int32_t next = pop_code_point(after);
+    if (utf8proc_grapheme_break_stateful(std::exchange(last, next), next, &state)) break;
+    text = after;
+  }
+  return {start, text.data()};
+}
+
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     if (static_cast<unsigned char>(text.front()) < 0x80) {

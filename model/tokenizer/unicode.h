@@ -11,6 +11,10 @@ bool is_utf8(std::string_view text);
 /// Removes the first character of valid UTF-8, and returns its code point.
 std::int32_t pop_code_point(std::string_view& text);
 
+/// The same, but they return what they remove.
+std::string_view pop_character(std::string_view& text);
+std::string_view pop_grapheme(std::string_view& text);
+
 void append_code_point(std::int32_t code_point, std::string& text);
 
 /// The normal form NFC, NFD, NFKC or NFKD of valid UTF-8.

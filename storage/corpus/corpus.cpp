@@ -1,77 +1,133 @@
 #include "storage/corpus/corpus.h"
 
+#include <map>
+#include <set>
+
 #include "kernels/error.h"
-#include "model/json.h"
 
 namespace gptq {
 namespace {
 
-constexpr std::string_view kSpaces = " \t\r\n";
-
-bool is_blank(std::string_view line) {
-  return line.find_first_not_of(kSpaces) == std::string_view::npos;
-}
-
-bool has_json_name(const fs::path& path) {
-  const fs::path name = lower_case(path.filename());
-  const fs::path ending = (name.extension() == ".gz" ? name.stem() : name).extension();
-  return ending == ".jsonl" || ending == ".json" || ending == ".ndjson";
-}
-
-Json parse_record(std::string_view line, const std::string& place) {
-  const char first = line[line.find_first_not_of(kSpaces)];
-  if (first != '{') throw InputError("{}: expected JSON Lines, with one object on each line", place);
-  return parse_json(line, place);
-}
-
-/// Whatever the letter case of its key.
-const Json* field_of(const Json& record, const std::string& key, const std::string& place) {
-  if (record.contains(key)) return &record[key];
-  const Json* found = nullptr;
-  for (const auto& [name, value] : record.get_ref<const Json::object_t&>()) {
-    if (lower_case(name) != key) continue;
-    if (found != nullptr) throw InputError("{}: two keys could be '{}'", place, key);
-    found = &value;
+/// Whatever the letter case of its key. A null counts as missing, as in a table.
+const Json* field_of(const Json& record, std::initializer_list<std::string> keys, const std::string& place) {
+  if (!record.is_object()) return nullptr;
+  for (const std::string& key : keys) {
+    const Json* found = record.contains(key) ? &record[key] : nullptr;
+    for (const auto& [name, value] : record.get_ref<const Json::object_t&>()) {
+      if (record.contains(key) || lower_case(name) != key) continue;
+      if (found != nullptr) throw InputError("{}: two keys could be '{}'", place, key);
+      found = &value;
+    }
+    if (found != nullptr && !found->is_null()) return found;
   }
-  return found;
+  return nullptr;
+}
+
+std::string string_of(const Json& record, std::initializer_list<std::string> keys, const std::string& place) {
+  const Json* text = field_of(record, keys, place);
+  if (text == nullptr || !text->is_string())
+    throw InputError("{}: the record has no string '{}'", place, *keys.begin());
+  return *text;
+}
+
+const Json* turns_of(const Json& record, const std::string& place) {
+  return field_of(record, {"messages", "conversations", "conversation"}, place);
+}
+
+Json from_turns(const Json& turns, const std::string& place) {
+  static const std::map<std::string, std::string> sharegpt_roles{{"human", "user"}, {"gpt", "assistant"}};
+  if (!turns.is_array()) throw InputError("{}: the conversation is not a list", place);
+  Json messages = Json::array();
+  for (const Json& turn : turns) {
+    const std::string role = lower_case(string_of(turn, {"role", "from"}, place));
+    Json& message = messages.emplace_back(turn);
+    message["role"] = sharegpt_roles.contains(role) ? sharegpt_roles.at(role) : role;
+    message["content"] = string_of(turn, {"content", "value"}, place);
+  }
+  return messages;
+}
+
+Json from_alpaca(const Json& record, const std::string& place) {
+  const auto optional = [&](const char* key) {
+    return field_of(record, {key}, place) == nullptr ? "" : string_of(record, {key}, place);
+  };
+  const std::string input = optional("input");
+  Json messages = Json::array();
+  if (!optional("system").empty()) messages.push_back({{"role", "system"}, {"content", optional("system")}});
+  messages.push_back({{"role", "user"},
+                      {"content", string_of(record, {"instruction"}, place) + (input.empty() ? "" : "\n\n" + input)}});
+  messages.push_back({{"role", "assistant"}, {"content", string_of(record, {"output", "response"}, place)}});
+  return messages;
+}
+
+/// A data set's folder also has its card, its licence and notes on its files.
+std::vector<fs::path> data_files(const fs::path& folder) {
+  static const std::set<std::string> endings{".txt", ".raw", ".json", ".jsonl", ".ndjson", ".parquet"};
+  static const std::set<std::string> notes{"readme",        "license",      "dataset_info",
+                                           "dataset_infos", "dataset_dict", "state"};
+  std::vector<fs::path> files;
+  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::recursive_directory_iterator(); ++entry) {
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory() && endings.contains(ending_of(*entry)) &&
+               !notes.contains(lower_case(entry->path().stem()))) {
+      files.push_back(*entry);
+    }
+  }
+  if (files.empty()) throw InputError("{} has no file that ends in {}", folder, fmt::join(endings, ", "));
+  std::ranges::sort(files, std::greater(), [](const fs::path& file) { return std::pair{lower_case(file), file}; });
+  return files;
 }
 
 }  // namespace
 
-Corpus::Corpus(Lines lines) : lines_(std::move(lines)) {
-  for (pending_ = lines_.next(); !pending_.empty() && is_blank(pending_); pending_ = lines_.next())
-    blank_start_ += pending_;
-  if (pending_.empty()) throw InputError("{} is empty", lines_.path());
+Corpus::Corpus(Lines lines) {
+  const fs::path path = lines.path();
+  records_ = open_records(std::move(lines));
+  find_kind(path);
+}
 
-  // Tokens often come through a pipe or under any name, so the first line decides too.
-  const bool starts_as_record = pending_.substr(pending_.find_first_not_of(kSpaces)).starts_with("{\"");
-  if (!starts_as_record && !has_json_name(lines_.path())) return;
-  const Json record = parse_record(pending_, lines_.place());
-  if (field_of(record, "input_ids", lines_.place()) != nullptr) {
-    kind_ = Kind::token_records;
-  } else if (field_of(record, "text", lines_.place()) != nullptr) {
-    kind_ = Kind::text_records;
-  } else {
-    throw InputError("{}: the record has neither 'text' nor 'input_ids'", lines_.place());
+Corpus::Corpus(const fs::path& path) : files_(fs::is_directory(path) ? data_files(path) : std::vector{path}) {
+  find_kind(path);
+}
+
+void Corpus::find_kind(const fs::path& path) {
+  pending_ = next_record();
+  if (!pending_) throw InputError("{} is empty", path);
+  const auto has = [&](const char* key) { return field_of(*pending_, {key}, place_) != nullptr; };
+  if (has("input_ids")) {
+    kind_ = Kind::tokens;
+  } else if (turns_of(*pending_, place_) != nullptr || (has("instruction") && (has("output") || has("response")))) {
+    kind_ = Kind::chats;
+  } else if (!pending_->is_string() && !has("text") && !has("sentence")) {
+    throw InputError(
+        "{}: the record has none of 'text', 'input_ids', 'messages', 'conversations', or 'instruction' with 'output'",
+        place_);
   }
 }
 
-std::string_view Corpus::next_filled_line() {
-  std::string_view line = pending_.empty() ? lines_.next() : std::exchange(pending_, {});
-  while (!line.empty() && is_blank(line)) line = lines_.next();
-  return line;
+std::optional<Json> Corpus::next_record() {
+  std::optional<Json> record = pending_   ? std::exchange(pending_, std::nullopt)
+                               : records_ ? records_->next()
+                                          : std::nullopt;
+  for (; !record && !files_.empty(); files_.pop_back()) {
+    records_ =
+        ending_of(files_.back()) == ".parquet" ? open_parquet(files_.back()) : open_records(Lines(files_.back()));
+    record = records_->next();
+    in_new_file_ = true;
+  }
+  place_ = records_->place();
+  return record;
 }
 
 std::optional<Tokens> Corpus::next_row(TokenLimits limits) {
-  const std::string_view line = next_filled_line();
-  if (line.empty()) return std::nullopt;
-  const std::string place = lines_.place();
-  const Json record = parse_record(line, place);
-  const Json* ids = field_of(record, "input_ids", place);
-  if (ids == nullptr || !ids->is_array()) throw InputError("{}: the record has no list of 'input_ids'", place);
-  const Json* mask = field_of(record, "attention_mask", place);
+  const auto record = next_record();
+  if (!record) return std::nullopt;
+  const Json* ids = field_of(*record, {"input_ids"}, place_);
+  if (ids == nullptr || !ids->is_array()) throw InputError("{}: the record has no list of 'input_ids'", place_);
+  const Json* mask = field_of(*record, {"attention_mask"}, place_);
   if (mask != nullptr && (!mask->is_array() || mask->size() != ids->size())) {
-    throw InputError("{}: 'attention_mask' is not a list as long as 'input_ids'", place);
+    throw InputError("{}: 'attention_mask' is not a list as long as 'input_ids'", place_);
   }
 
   Tokens row;
@@ -79,31 +135,34 @@ std::optional<Tokens> Corpus::next_row(TokenLimits limits) {
     if (mask != nullptr && ((*mask)[i] == 0 || (*mask)[i] == false)) continue;  // padding must not reach a Hessian
     const Json& id = (*ids)[i];
     if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= static_cast<std::uint64_t>(limits.vocabulary)) {
-      throw InputError("{}: {:.40} is not a token of this model, whose ids go from 0 to {}", place, id.dump(),
+      throw InputError("{}: {:.40} is not a token of this model, whose ids go from 0 to {}", place_, id.dump(),
                        limits.vocabulary - 1);
     }
     row.push_back(id);
   }
   if (std::ssize(row) > limits.context) {
-    throw InputError("{}: the row has {} tokens, but the model's context is {}", place, row.size(), limits.context);
+    throw InputError("{}: the row has {} tokens, but the model's context is {}", place_, row.size(), limits.context);
   }
   return row;
 }
 
 std::optional<std::string> Corpus::next_text() {
-  if (kind_ == Kind::plain) {
-    std::string text =
-        std::exchange(at_start_, false) ? blank_start_ + std::string(pending_) : std::string(lines_.next());
-    return text.empty() ? std::nullopt : std::optional(std::move(text));
-  }
-  const std::string_view line = next_filled_line();
-  if (line.empty()) return std::nullopt;
-  const Json record = parse_record(line, lines_.place());
-  const Json* text = field_of(record, "text", lines_.place());
-  if (text == nullptr || !text->is_string()) throw InputError("{}: the record has no string 'text'", lines_.place());
-  const auto& contents = text->get_ref<const std::string&>();
-  if (contents.empty()) return contents;
-  return (std::exchange(at_start_, false) ? "" : "\n\n") + contents;
+  const auto record = next_record();
+  if (!record) return std::nullopt;
+  const bool is_plain = record->is_string();
+  std::string text = is_plain ? record->get<std::string>() : string_of(*record, {"text", "sentence"}, place_);
+  if (text.empty()) return text;
+  const std::size_t gap = std::exchange(at_start_, false) ? 0 : !is_plain ? 2 : in_new_file_ ? 2 - last_newlines_ : 0;
+  in_new_file_ = false;
+  last_newlines_ = text == "\n" ? 2 : text.ends_with('\n') ? 1 : 0;
+  return text.insert(0, gap, '\n');
+}
+
+std::optional<Json> Corpus::next_chat() {
+  const auto record = next_record();
+  if (!record) return std::nullopt;
+  const Json* turns = turns_of(*record, place_);
+  return turns != nullptr ? from_turns(*turns, place_) : from_alpaca(*record, place_);
 }
 
 }  // namespace gptq

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/tokens.h"
-#include "storage/corpus/lines.h"
+#include "storage/corpus/records.h"
 
 namespace gptq {
 
@@ -11,28 +11,36 @@ struct TokenLimits {
   Index context = 0;
 };
 
-/// A file of plain text, or of JSON Lines whose records all have `input_ids` or all have `text`. Read once, in order.
+/// Text, conversations or token ids, from a file or from a folder of files of one kind. Read once, in order.
 class Corpus {
  public:
+  enum class Kind : std::uint8_t { text, chats, tokens };
+
   explicit Corpus(Lines lines);
+  explicit Corpus(const fs::path& path);
 
-  [[nodiscard]] bool is_tokenized() const { return kind_ == Kind::token_records; }
+  [[nodiscard]] Kind kind() const { return kind_; }
+  /// Of the record last returned.
+  [[nodiscard]] const std::string& place() const { return place_; }
 
-  /// The next record of a tokenized corpus, or nothing at the end.
+  // Each returns nothing at the end.
   std::optional<Tokens> next_row(TokenLimits limits);
-
-  /// The next piece of the text, or nothing at the end. Records are set apart by a blank line.
+  /// The next piece of the text. Records and files are set apart by a blank line.
   std::optional<std::string> next_text();
+  /// A list of messages with a `role` and a `content`, whichever form the record has.
+  std::optional<Json> next_chat();
 
  private:
-  enum class Kind : std::uint8_t { plain, text_records, token_records };
+  void find_kind(const fs::path& path);
+  std::optional<Json> next_record();
 
-  std::string_view next_filled_line();
-
-  Lines lines_;
-  Kind kind_ = Kind::plain;
-  std::string blank_start_;   // of a plain text
-  std::string_view pending_;  // the line that showed the kind
+  std::vector<fs::path> files_;  // still to come, the next one last
+  std::unique_ptr<Records> records_;
+  std::optional<Json> pending_;  // the record that showed the kind
+  Kind kind_ = Kind::text;
+  std::string place_;
+  bool in_new_file_ = false;
+  std::size_t last_newlines_ = 2;  // at the end of the text so far
   bool at_start_ = true;
 };
 

@@ -46,12 +46,14 @@ std::vector<std::string> sample_passages(Corpus& corpus, std::size_t count, std:
 }
 
 /// Takes one window off the front of `tokens`.
-Tokens take_window(std::span<const Token>& tokens, std::optional<Token> bos, Index length) {
+Tokens take_window(std::span<const Token>& tokens, const Tokenizer& tokenizer, Index length) {
+  const auto bos = tokenizer.bos();
   Tokens window;
   if (bos) window.push_back(*bos);
   for (; !tokens.empty() && std::ssize(window) < length; tokens = tokens.subspan(1)) {
     if (tokens.front() != bos || window.back() != bos) window.push_back(tokens.front());
   }
+  if (const auto eos = tokenizer.eos(); eos && window.size() > 1) window.back() = *eos;
   return window;
 }
 
@@ -74,12 +76,11 @@ Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape s
   for (const std::string& passage : sample_passages(corpus, shape.count, shape.length * kBytesPerToken, seed)) {
     const Tokens tokens = tokenizer.encode(passage);
     std::span<const Token> rest = tokens;
-    if (std::ssize(rest) >= shape.length && has_room())
-      windows.push_back(take_window(rest, tokenizer.bos(), shape.length));
+    if (std::ssize(rest) >= shape.length && has_room()) windows.push_back(take_window(rest, tokenizer, shape.length));
     leftovers.insert(leftovers.end(), rest.begin(), rest.end());
   }
   for (std::span<const Token> rest = leftovers; !rest.empty() && has_room();) {
-    Tokens window = take_window(rest, tokenizer.bos(), shape.length);
+    Tokens window = take_window(rest, tokenizer, shape.length);
     if (std::ssize(window) == shape.length || windows.empty()) windows.push_back(std::move(window));
   }
   return windows;

@@ -19,7 +19,8 @@ inline constexpr Index kBytesPerToken = 8;
 Samples read_rows(Corpus& corpus, TokenLimits limits, Index count);
 
 /// Windows from all over the text, for calibration: fewer if it is short, and one short one if it does not fill any.
-/// Each starts with the tokenizer's BOS, if it has one, and never with two. Memory follows the windows, not the text.
+/// Each starts with the tokenizer's BOS, if it has one, and never with two, and ends with its EOS likewise. Memory
+/// follows the windows, not the text.
 Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape, std::uint64_t seed);
 
 /// The text from its start, tokenized as a whole and cut into windows, for scoring. A part-filled last window is

@@ -1,7 +1,6 @@
 #include "storage/hub/snapshot.h"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <future>
 #include <mutex>
@@ -102,10 +101,7 @@ class Snapshot final : public ModelFiles {
 
     const fs::path reference = folder_ / "refs" / revision;
     if (revision == commit_ || (fs::exists(reference) && read_file(reference) == commit_)) return;
-    fs::create_directories(reference.parent_path());
-    const fs::path draft = folder_ / fmt::format("reference.{}.incomplete", getpid());
-    write_file(draft, commit_);
-    publish(draft, reference);
+    publish_contents(reference, commit_);
   }
 
   RemoteFile look_up(const std::string& file) {

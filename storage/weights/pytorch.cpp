@@ -138,6 +138,10 @@ class StateDict {
 
 TensorTable read_zip_form(const Bytes& file) {
   const auto members = read_zip_directory(file);
+  for (const auto& [name, member] : members) {
+    if (member.is_compressed)
+      throw InputError("{}: '{:.200}' is compressed, which torch.save never does", file.name(), name);
+  }
   const auto pickle =
       std::ranges::find_if(members, [](const auto& member) { return member.first.ends_with("/data.pkl"); });
   if (pickle == members.end()) throw InputError("{} is a zip file, but not one that torch.save wrote", file.name());

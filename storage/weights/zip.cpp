@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <zlib.h>
+
 #include "kernels/error.h"
 
 // The offsets are those of PKWARE's APPNOTE.TXT, section 4.3.
@@ -59,6 +61,21 @@ void widen(const Record& extras, Index length, std::initializer_list<Index*> num
   }
 }
 
+class InMemory final : public Bytes {
+ public:
+  InMemory(std::string_view contents, std::string name) : contents_(contents), name_(std::move(name)) {}
+
+  [[nodiscard]] std::string name() const override { return name_; }
+  [[nodiscard]] Index size() const override { return std::ssize(contents_); }
+  void read(Index offset, std::span<std::byte> target) const override {
+    std::ranges::copy(bytes_of(contents_.substr(offset, target.size())), target.begin());
+  }
+
+ private:
+  std::string_view contents_;
+  std::string name_;
+};
+
 }  // namespace
 
 std::map<std::string, ZipMember> read_zip_directory(const Bytes& file) {
@@ -77,9 +94,9 @@ std::map<std::string, ZipMember> read_zip_directory(const Bytes& file) {
     Index stored_size = directory.number(at + 20, 4);
     widen({file, directory.text(at + 46 + name_length, extra_length)}, extra_length,
           {&member.size, &stored_size, &member.header});
-    if (directory.number(at + 10, 2) != 0)
-      throw InputError("{}: '{:.200}' is compressed, which torch.save never does", file.name(), name);
-    directory.require(member.header + member.size <= place.begin);
+    member.is_compressed = directory.number(at + 10, 2) != 0;
+    member.checksum = directory.number(at + 16, 4);
+    directory.require(member.header + (member.is_compressed ? stored_size : member.size) <= place.begin);
     members[name] = member;
     at += 46 + name_length + extra_length + directory.number(at + 32, 2);
   }
@@ -91,6 +108,28 @@ Index zip_data_offset(const Bytes& file, Index header) {
   const Record local(file, bytes);
   local.require(local.text(0, 4) == "PK\x03\x04");
   return header + 30 + local.number(26, 2) + local.number(28, 2);
+}
+
+std::string unzip(std::string_view archive, const std::string& source, const std::string& member) {
+  const InMemory file(archive, source);
+  const auto members = read_zip_directory(file);
+  if (!members.contains(member) || members.at(member).size > 256 * kMiB)
+    throw InputError("{} has no usable {}", source, member);
+  const ZipMember& found = members.at(member);
+  std::string stored(archive.substr(std::min(zip_data_offset(file, found.header), file.size())));
+  std::string contents = found.is_compressed ? std::string(found.size, '\0') : stored.substr(0, found.size);
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(stored.data()),
+                  .avail_in = static_cast<uInt>(stored.size()),
+                  .next_out = reinterpret_cast<Bytef*>(contents.data()),
+                  .avail_out = static_cast<uInt>(contents.size())};
+  if (found.is_compressed && inflateInit2(&stream, -MAX_WBITS) == Z_OK) {
+    inflate(&stream, Z_FINISH);
+    inflateEnd(&stream);
+  }
+  if (static_cast<Index>(crc32_z(0, reinterpret_cast<const Bytef*>(contents.data()), contents.size())) !=
+      found.checksum)
+    throw InputError("{} is damaged", source);
+  return contents;
 }
 
 }  // namespace gptq

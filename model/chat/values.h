@@ -1,0 +1,29 @@
+#pragma once
+
+// The values of the part of Jinja that chat templates use, and what Python does with them. Whatever is not here throws
+// an InputError that names it.
+
+#include <memory>
+#include <span>
+
+#include "model/json.h"
+
+namespace gptq::jinja {
+
+/// Null if undefined. An element shares its container's memory.
+using Value = std::shared_ptr<const Json>;
+
+/// Throws past a limit of size, which no real template comes near.
+Value value_of(Json json);
+
+bool is_true(const Value& value);
+std::string text_of(const Value& value);
+const Json& defined(const Value& value);
+
+Value element_of(const Value& container, const Value& key);
+Value slice_of(const Value& container, const Value& start, const Value& stop, const Value& step);
+Value apply_operator(const std::string& name, const Value& left, const Value& right);
+/// Filters, tests and methods, named as "|trim", "is none" and ".strip".
+Value apply_function(const std::string& name, const Value& subject, std::span<const Value> arguments);
+
+}  // namespace gptq::jinja

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "model/json.h"
+#include "storage/corpus/lines.h"
+
+namespace gptq {
+
+/// One file, read once and in order, in memory that follows its largest record.
+class Records {
+ public:
+  virtual ~Records() = default;
+
+  /// An object, or of plain text a string with the next line. Nothing at the end.
+  virtual std::optional<Json> next() = 0;
+  /// Such as "data.jsonl:12", for the record last returned.
+  [[nodiscard]] virtual std::string place() const = 0;
+};
+
+/// Plain text, JSON Lines, or JSON: a list of objects, or one.
+std::unique_ptr<Records> open_records(Lines lines);
+
+/// Throws an InputError that says how to get it, in a build without Apache Arrow.
+std::unique_ptr<Records> open_parquet(const fs::path& path);
+
+/// In lower case, and without ".gz".
+std::string ending_of(const fs::path& path);
+
+}  // namespace gptq

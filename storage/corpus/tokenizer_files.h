@@ -1,0 +1,18 @@
+#pragma once
+
+#include "model/chat/chat_template.h"
+#include "model/tokenizer/tokenizer.h"
+#include "storage/model_files.h"
+
+namespace gptq {
+
+/// From tokenizer.json, or else vocab.json with merges.txt, or else a SentencePiece model.
+Tokenizer read_tokenizer(ModelFiles& files);
+
+/// Empty if the model has none.
+std::string chat_template_text(ModelFiles& files);
+
+/// Throws an InputError if the model has none, or one that cannot be followed.
+ChatTemplate read_chat_template(ModelFiles& files);
+
+}  // namespace gptq
