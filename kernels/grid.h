@@ -21,7 +21,7 @@ struct Grid {
   [[nodiscard]] constexpr Index group_length(Index inputs) const { return group_size == kPerRow ? inputs : group_size; }
   [[nodiscard]] constexpr Index groups(Index inputs) const { return inputs / group_length(inputs); }
   [[nodiscard]] constexpr Index words(Index codes) const { return codes * bits / 32; }
-  auto operator<=>(const Grid&) const = default;
+  auto operator<=>(const Grid&) const = default;  // NOLINT(readability-implicit-bool-conversion)
 };
 
 /// A quantized linear, much as in GPTQ files: one column for each output.

@@ -221,7 +221,7 @@ TEST_F(Faults, AKillAtAnyMomentEndsInTheSameBytes) {
   for (const int ranks : {0, 2, 3}) {
     const std::string unbroken = "unbroken" + std::to_string(ranks);
     const double seconds = start(ranks, command + unbroken).wait().json()["seconds"];
-    for (int kill = 0; kill < ceil_div(kills, 3); ++kill) {
+    for (int kill = 0, hits = 0; hits < ceil_div(kills, 3); ++kill) {
       fs::remove_all(at("out"));
       Job job = start(ranks, command + "out");
       // The export is short, so every third kill is timed from its start.
@@ -232,6 +232,7 @@ TEST_F(Faults, AKillAtAnyMomentEndsInTheSameBytes) {
       job.kill_all();
 
       const bool looks_whole = fs::exists(at("out/config.json"));
+      hits += looks_whole ? 0 : 1;
       ++moments[looks_whole                               ? "finished"
                 : layers_done() > 8                       ? "export"
                 : fs::exists(at("out/checkpoint/job.h5")) ? "layers"

@@ -11,7 +11,7 @@
 namespace gptq {
 
 /// All that a job has settled before its first layer.
-struct JobRecord {
+struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null JSON value
   OrderedJson settings;  ///< Whatever decides the result, under names fit for a message.
   OrderedJson about;     ///< What else `status`, `export` and the reports need.
   ModelForm form;
