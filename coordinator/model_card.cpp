@@ -36,10 +36,14 @@ std::string licence_lines(const std::string& card) {
 }
 
 std::string loading_code(const OrderedJson& report) {
-  if (report["model_type"] == "t5")
-    return "from transformers import T5EncoderModel\n\nencoder = T5EncoderModel.from_pretrained(\"PATH\", "
-           "device_map=\"auto\")";
-  if (report["model_type"] == "falcon" && report["format"] == "gptq")
+  const std::string type = report["model_type"];
+  if (type == "t5") {
+    return "from transformers import T5EncoderModel, T5PreTrainedModel  # needs compressed-tensors, and the model in "
+           "that format\n\n"
+           "T5PreTrainedModel._init_weights = lambda self, module: None  # it expects float weights\n"
+           "encoder = T5EncoderModel.from_pretrained(\"PATH\")";
+  }
+  if (report["format"] == "gptq" && (type == "falcon" || type == "gpt2" || type == "qwen3_moe"))
     return "from gptqmodel import GPTQModel\n\nmodel = GPTQModel.load(\"PATH\")";
   return fmt::format(
       "from transformers import AutoModelForCausalLM  # needs {}\n\nmodel = "
@@ -54,11 +58,13 @@ std::string model_card(const OrderedJson& report, const std::string& source_card
   if (report["from_hub"] == true)
     card += fmt::format("base_model: {}\nbase_model_relation: quantized\n", report["model"].dump());
   card += fmt::format("{}tags: [{}]\n---\n\n", licence_lines(source_card), report["format"].get<std::string>());
-  card += fmt::format("# {}, quantized\n\nMade with gptq-dist {}. {}\n\n| | |\n| --- | --- |\n",
-                      literal(report["model"].get<std::string>()), GPTQ_VERSION, report["rewrite"].get<std::string>());
+  card += fmt::format("# {}, quantized\n\nMade with gptq-dist {}.{}\n\n| | |\n| --- | --- |\n",
+                      literal(report["model"].get<std::string>()), GPTQ_VERSION,
+                      report["rewrite"] == "" ? "" : ' ' + report["rewrite"].get<std::string>());
   for (const auto& [label, text] : summary_of(report)) card += fmt::format("| {} | {} |\n", label, literal(text));
   card += fmt::format(
-      "\n## Loading\n\nWith PATH this folder or its name on the hub, `vllm serve PATH`, or:\n\n```python\n{}\n```\n\n",
+      "\n## Loading\n\nWith PATH this folder or its name on the hub, and unless the table says otherwise, `vllm serve "
+      "PATH` or:\n\n```python\n{}\n```\n\n",
       loading_code(report));
   card += "`report.html` and `report.json` have the error of every module.";
   return card + (source_card.empty() ? "\n" : " The original's card is [source-README.md](source-README.md).\n");

@@ -42,7 +42,7 @@ OutputJob::OutputJob(const QuantizeOptions& options)
                                  {"revision", files_->revision()},
                                  {"name", is_folder ? last_name_of(options.source.model) : files_->name()},
                                  {"from_hub", !is_folder},
-                                 {"model_type", modernized(config_).text("model_type")},
+                                 {"model_type", model_.model_type},
                                  {"format", options.format},
                                  {"calibration", calibrates_ ? last_name_of(calibration_.name) : "none"},
                                  {"held_out", false}});

@@ -26,6 +26,7 @@ enum class Closing : std::uint8_t { branch, residual };
 
 /// All that tells one model from another. The forward pass, the solver and the files follow from it.
 struct Architecture {
+  std::string model_type;  ///< In today's spelling. Only for telling users which loaders take it.
   Index layers = 0;
   Index hidden = 0;
   Index vocabulary = 0;

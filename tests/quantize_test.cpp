@@ -124,6 +124,15 @@ TEST_F(Quantize, KeepsExactlyTheSourcesBiases) {
   EXPECT_LT(divergence_of("out"), 1e-3);
 }
 
+TEST_F(Quantize, TakesGptNeoxsHeadUnderEitherName) {
+  write_model(tiny_llama({{"model_type", "gpt_neox"}}), at("model"));
+  quantize("published");
+  change_tensors(
+      [](TensorTable& tensors) { tensors["lm_head.weight"] = tensors.extract("embed_out.weight").mapped(); });
+  quantize("renamed");
+  EXPECT_TRUE(weights_of("renamed") == weights_of("published"));
+}
+
 TEST_F(Quantize, KeepsOneCopyOfATiedHead) {
   write("model/config.json", tiny_llama({{"tie_word_embeddings", true}}).values().dump());
   quantize("differs");

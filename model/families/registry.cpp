@@ -142,6 +142,7 @@ Architecture describe(const Config& config) {
   const Family& family = family_of(config);
   refuse_foreign_options(config, family);
   Architecture model = family.describe(modernized(config));
+  model.model_type = modernized(config).text("model_type");
   check_sizes(config, model);
   return model;
 }

@@ -1,6 +1,7 @@
 // The "pack-quantized" format of compressed-tensors, whose matrices are the transposes of GPTQ's.
 
 #include <map>
+#include <set>
 
 #include "kernels/error.h"
 #include "kernels/host_math.h"
@@ -74,7 +75,10 @@ class CompressedTensorsFormat final : public PackedFormat {
 
   [[nodiscard]] OrderedJson config(const Architecture& model, const ModelForm& form) const override {
     std::map<std::optional<Grid>, std::vector<std::string>> modules{{std::nullopt, {}}};
-    if (!model.is_encoder()) modules[std::nullopt].push_back(model.names.head);
+    // transformers renames some heads and routers as it loads them.
+    std::set<std::string> in_floats{model.names.head, "lm_head"};
+    if (model.mlp.mixture.experts > 0) in_floats.insert(R"(re:.*\.gate$)");
+    std::ranges::remove_copy(in_floats, std::back_inserter(modules[std::nullopt]), "");
     // The class names all the linears only in a plain decoder.
     const bool by_class = !model.is_encoder() && model.input.width == 0 && !model.names.base.empty();
     const std::vector<Stage> stages = model.stages();
@@ -105,7 +109,8 @@ class CompressedTensorsFormat final : public PackedFormat {
     };
     std::vector<std::string> found{"GPTQModel (compressed-tensors)"};
     if (std::ranges::any_of(form.grids, has_narrow)) found.emplace_back("vLLM, SGLang and TGI (fewer than 4 bits)");
-    if (model.stores_transposed) found.emplace_back("transformers (GPT-2's Conv1D as compressed-tensors)");
+    if (model.stores_transposed) found.emplace_back("transformers, which misreads it (GPT-2 as compressed-tensors)");
+    if (model.model_type == "mixtral") found.emplace_back("transformers (this architecture)");
     if (usual.asymmetric) found.emplace_back("SGLang (--asym)");
     if (usual.shuffled) found.emplace_back("recent transformers and vLLM (--act-order)");
     return found;

@@ -115,9 +115,13 @@ class GptqFormat final : public PackedFormat {
         has_three |= grid.bits == 3;
       }
     }
+    const std::string& type = model.model_type;
     const bool odd_groups = std::ranges::count(std::array{kPerRow, 32, 64, 128}, usual.group_size) == 0;
     std::vector<std::string> found;
     for (const auto& [applies, text] : std::initializer_list<std::pair<bool, const char*>>{
+             {type == "falcon" || type == "gpt2" || type == "t5", "transformers (this architecture)"},
+             {model.mlp.mixture.experts > 0, "transformers, which misreads it (experts)"},
+             {type == "phi3" || type == "mixtral" || type == "gpt_neox", "GPTQModel's own loader (this architecture)"},
              {narrowest < 4, "recent vLLM and SGLang (fewer than 4 bits)"},
              {has_three, "TGI (3 bits)"},
              {usual.asymmetric, "recent vLLM, SGLang and GPTQModel's own loader (--asym)"},

@@ -49,6 +49,8 @@ void ModelWeights::tidy_names() {
   store_.rename([&](const std::string& name) -> std::string {
     const auto ends = [&](const char* ending) { return name.ends_with(ending); };
     if (std::ranges::any_of(std::array{".inv_freq", ".masked_bias", ".attn.bias", ".attention.bias"}, ends)) return {};
+    // transformers 5 saves GPT-NeoX's head under the usual name.
+    if (name == "lm_head.weight" && !model_.is_encoder()) return names.head + ".weight";
     return lacks_base && !name.starts_with(names.head + '.') ? names.base + name : name;
   });
 }
