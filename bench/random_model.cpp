@@ -50,7 +50,10 @@ void write_random_model(const Config& config, const fs::path& folder, unsigned s
     const bool is_norm = tensor.shape.size() == 1 && name.ends_with(".weight");
     // Outliers in the final norm would let the luck of a few channels decide the model's whole error.
     const bool in_layer = name.starts_with(model.names.layers);
-    const float deviation = tensor.shape.size() == 1 ? 0.1F : 0.7F / std::sqrt(static_cast<float>(tensor.shape[1]));
+    float deviation = tensor.shape.size() == 1 ? 0.1F : 0.7F / std::sqrt(static_cast<float>(tensor.shape[1]));
+    // Where attention does not scale its scores, trained queries are smaller instead.
+    if (model.attention.scale == 1 && name.ends_with(model.attention.modules.in[0].name + ".weight"))
+      deviation /= std::sqrt(static_cast<float>(model.attention.heads.head_size));
     for (const Range piece : pieces_of({0, tensor.bytes / size_of(type)}, kMiB)) {
       std::vector<float> values(piece.size());
       for (float& value : values) value = deviation * bell(random);

@@ -41,6 +41,7 @@ struct Plan {
   Index gpu_bytes = 0;
   Index host_bytes = 0;
   Index scratch_bytes = 0;
+  bool leaves_out_scores = false;  ///< As the head, which only they need, would not fit.
 
   /// Raises the needs to those of work that comes before or after.
   void cover(const Plan& other);

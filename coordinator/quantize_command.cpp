@@ -82,6 +82,9 @@ class QuantizeRun {
   void quantize() {
     const Plan plan = plan_quantizing(session_.resources, job_);
     session_.commit_to(plan);
+    job_.scores = std::ranges::max(session_.world.all_gather(plan.leaves_out_scores ? "short" : "")).empty();
+    if (!job_.scores)
+      spdlog::warn("the head does not fit in the memory budget, so there will be no closing quality figures");
     PhaseMeter meter = PhaseMeter::of_time(*session_.rank.backend);
     const auto [begin, end] = session_.from_root([&] {
       const Range replayed = root_->begin(job_, is_held_out_);

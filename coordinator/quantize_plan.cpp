@@ -43,7 +43,8 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
 
   const Index source = ReadAhead::host_bytes(job.model, {job.form.type}, false);
   const Index finished = ReadAhead::host_bytes(job.model, job.form, false);
-  const Index at_ends = finished + ReadAhead::host_bytes(job.model, {job.form.type}, job.recipe.calibrates) +
+  const Index at_ends = finished +
+                        ReadAhead::host_bytes(job.model, {job.form.type}, job.recipe.calibrates && job.scores) +
                         Spiller::end_bytes(job.model, job.form);
   Workload workload{
       .rehearse =
@@ -57,7 +58,16 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
     if (const Samples* samples = job.samples_of(stream))
       add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), *samples);
   }
-  return make_plan(resources, workload);
+  try {
+    return make_plan(resources, workload);
+  } catch (const DoesNotFit&) {
+    if (!job.scores || job.form.rotated) throw;
+  }
+  QuantizeJob unscored = job;
+  unscored.scores = false;
+  Plan plan = plan_quantizing(resources, unscored);
+  plan.leaves_out_scores = true;
+  return plan;
 }
 
 Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job) {

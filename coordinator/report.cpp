@@ -98,12 +98,12 @@ std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& r
       {"Weights", fmt::format("{}, as {}", report["grids"].get<std::string>(), report["format"].get<std::string>())},
       {"Options", fmt::format("{}", fmt::join(options, " "))},
       {"Size", describe_sizes(report)}};
-  if (!report["quality"].is_null()) {
+  if (calibration["tokens"] > 0) {
     rows.emplace_back("Calibration",
                       fmt::format("{} samples, {} tokens, from {}", calibration["samples"].get<Index>(),
                                   calibration["tokens"].get<Index>(), calibration["source"].get<std::string>()));
-    rows.emplace_back("Quality", describe_quality(report["quality"]));
   }
+  if (!report["quality"].is_null()) rows.emplace_back("Quality", describe_quality(report["quality"]));
   if (!report["refused_by"].empty())
     rows.emplace_back("Will not load in",
                       fmt::format("{}", fmt::join(report["refused_by"].get<std::vector<std::string>>(), "; ")));

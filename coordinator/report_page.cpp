@@ -135,7 +135,7 @@ std::string report_page(const OrderedJson& report) {
 </html>
 )",
       escaped(report["model"].get<std::string>()), kStyle, escaped(report["rewrite"].get<std::string>()), summary,
-      report["quality"].is_null() ? "weights" : "outputs", error_chart(report["layers"]),
+      report["calibration"]["tokens"] == 0 ? "weights" : "outputs", error_chart(report["layers"]),
       error_table(report["layers"], bits != std::round(bits) || report["options"].contains("--target-bits")),
       phase_table(report["phases"]));
 }

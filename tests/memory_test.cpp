@@ -82,6 +82,14 @@ TEST_F(Memory, ActivationsOnDiskGiveTheSameBytes) {
               HasSubstr("nowhere"));
 }
 
+TEST_F(Memory, AHeadThatDoesNotFitCostsOnlyTheClosingFigures) {
+  write_model(tiny_llama({{"vocab_size", 100000}}), at("model"));
+  EXPECT_FALSE(quantize("roomy")["quality"].is_null());
+  const std::string least = smallest("--host-memory", "model --calibration tokens.jsonl");
+  EXPECT_TRUE(quantize("tight", "--host-memory " + least)["quality"].is_null());
+  EXPECT_TRUE(weights_of("tight") == weights_of("roomy"));
+}
+
 TEST_F(Memory, SelfCalibrationThatDoesNotFitNamesTheOtherSources) {
   write_falcon_40b(60);
   EXPECT_THAT(refusal("quantize falcon --dry-run --device cuda --gpu-memory 24GiB --calibration self --samples 1"),

@@ -124,7 +124,7 @@ class LayerLoop {
   void finish_ends() {
     const PhaseMeter::Totals before = meter_.totals();
     OrderedJson report = OrderedJson::object();
-    if (job_.recipe.calibrates) report["quality"] = finish_head();
+    if (job_.recipe.calibrates && job_.scores) report["quality"] = finish_head();
     for (const Stage& embedding : rotation_ ? job_.model.embeddings() : std::vector<Stage>{}) spill(rotated(embedding));
     links_.sink.finish_layer(job_.model.layers, report_since(before, report));
   }

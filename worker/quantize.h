@@ -16,8 +16,9 @@ struct QuantizeJob {
   ModelForm form;  ///< Of the result.
   Recipe recipe;
   Samples samples;
-  Samples held_out;  ///< For measuring only.
-  Range replayed;    ///< Layers that are done, and are only run. The streams start at the first of them.
+  Samples held_out;    ///< For measuring only.
+  Range replayed;      ///< Layers that are done, and are only run. The streams start at the first of them.
+  bool scores = true;  ///< The held-out samples, at the end. That needs the head in memory.
 
   /// Null if the recipe has no such stream.
   [[nodiscard]] const Samples* samples_of(std::size_t stream) const {
