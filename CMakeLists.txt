@@ -3,6 +3,7 @@ project(gptq-dist VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GPTQ_CUDA "Build the CUDA back end where the CUDA Toolkit is found" ON)
 option(GPTQ_TESTS "Build the tests" OFF)
+option(GPTQ_UNITY "Compile sources in batches: quicker for a first build, slower for small changes" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -38,6 +39,9 @@ add_subdirectory(storage)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(bench)
+set_target_properties(gptq_kernels gptq_model gptq_storage gptq_worker gptq_coordinator
+  PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+include(cmake/install.cmake)
 if(GPTQ_TESTS)
   enable_testing()
   add_subdirectory(tests)

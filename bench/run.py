@@ -101,7 +101,7 @@ def print_phases(result: Json, plan: Json) -> None:
 def print_prediction(result: Json, plan: Json, whole_plan: Json, layers: int) -> None:
     """Phases grow with their arithmetic, or else with the layers. The last layer does less than the others."""
     seconds = 0.0
-    for phase in ("load", "hessian", "reduce", "factor", "solve", "forward", "errors", "quality", "spill"):
+    for phase in result["phases"].keys() - {"prepare", "write_text", "export"}:
         counted = plan["flops"].get(phase)
         growth = whole_plan["flops"][phase] / plan["flops"][phase] if counted else layers / result["layers"]
         seconds += result["phases"][phase] * growth

@@ -1,5 +1,6 @@
-# Sets GPTQ_HAS_CUDA, and GPTQ_OLDEST_GPU to the lowest compute capability that is compiled.
+# Sets GPTQ_HAS_CUDA, GPTQ_CUDA_MAJOR, and GPTQ_OLDEST_GPU to the lowest compute capability that is compiled.
 set(GPTQ_HAS_CUDA OFF)
+set(GPTQ_CUDA_MAJOR 0)
 if(GPTQ_CUDA)
   find_package(CUDAToolkit 12 QUIET)
   if(CUDAToolkit_FOUND AND NOT CMAKE_CUDA_COMPILER)
@@ -12,6 +13,7 @@ if(NOT GPTQ_HAS_CUDA)
   return()
 endif()
 
+set(GPTQ_CUDA_MAJOR ${CUDAToolkit_VERSION_MAJOR})
 # 80 serves 86 and 89 too. 90 also embeds PTX, which the driver compiles for newer cards.
 set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "GPUs to compile for, oldest first")
 string(REGEX MATCH "^[0-9]+" GPTQ_OLDEST_GPU "${CMAKE_CUDA_ARCHITECTURES}")

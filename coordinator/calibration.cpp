@@ -47,10 +47,10 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
     throw InputError("{} samples of {} tokens are more than the limit of {} tokens", calibration.shape.count, length,
                      kMostTokens);
   }
-  const bool can_write = !model.is_encoder() && model.mlp.mixture.experts == 0;
-  if (options.source == "self" && !can_write)
-    throw InputError("encoders and mixtures of experts cannot write their own calibration text. Use c4 or a file.");
-  const bool is_small = can_write && parameter_count(model) <= 1'000'000'000;
+  if (options.source == "self" && model.is_encoder())
+    throw InputError("an encoder cannot write its own calibration text. Use c4 or a file.");
+  const bool is_small =
+      !model.is_encoder() && model.mlp.mixture.experts == 0 && parameter_count(model) <= 1'000'000'000;
   calibration.name = options.source != "auto" ? options.source : is_small ? "self" : "c4";
   if (calibration.name == "self") {
     calibration.source = Calibration::Source::self;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <regex>
 
+#include "coordinator/sparsities.h"
 #include "kernels/error.h"
 #include "storage/weights/packed_format.h"
 
@@ -68,22 +69,53 @@ std::vector<const Rule*> match_rules(const std::vector<Rule>& rules, const Archi
 }
 
 Grid usual_grid(const QuantizeOptions& options, const Architecture& model) {
-  const int group_size = options.group_size.value_or(default_group_size(model));
+  const bool floating = options.scheme == "fp8";
+  const InputGrid inputs = options.activations.empty() ? InputGrid{}
+                                                       : InputGrid{options.activation_bits.value_or(8),
+                                                                   options.activations == "token", false, floating};
+  // Integer products have no place for a scale that changes along a row.
+  const int group_size =
+      options.group_size.value_or(inputs.rounds() && options.bits == 8 ? kPerRow : default_group_size(model));
   // A survey says most about the widths near the one that it tries.
   const int bits = options.target_bits ? std::min(4, static_cast<int>(*options.target_bits)) : options.bits;
-  return {bits, group_size, options.asymmetric, options.act_order && group_size != kPerRow};
+  return {bits, group_size, options.asymmetric, options.act_order && group_size != kPerRow, floating, inputs};
+}
+
+/// The figures were measured: see docs/schemes.md.
+void add_inputs(Recipe& recipe, const QuantizeOptions& options, Grid grid) {
+  if (!recipe.calibrates && grid.inputs.is_stored())
+    throw InputError("--activations tensor needs calibration, which --recipe rtn does without");
+  if (!recipe.calibrates) return;
+  recipe.inputs = grid.inputs;
+  recipe.refits = !options.no_refit;
+  // Floats have the range for outliers.
+  if (options.equalize || (options.recipe != "classic" && !grid.floating))
+    recipe.equalization = {getenv("XE")                             ? atof(getenv("XE"))
+                           : grid.bits > 4 || grid.inputs.bits == 4 ? 0.25
+                                                                    : 0.18,
+                           getenv("XW") ? (float)atof(getenv("XW")) : 64};
+}
+
+void add_pruning(Recipe& recipe, const QuantizeOptions& options, Grid grid) {
+  // Coordinate descent lets the weights that were rounded first make up for those that were pruned last.
+  if (options.recipe == "default") recipe.rounding.polishes = getenv("XO") ? atoi(getenv("XO")) : 2;
+  if (!options.two_of_four) return;
+  if (grid.group_size != kPerRow && grid.group_size % 4 != 0)
+    throw InputError("--sparsity 2:4 needs a group size that 4 divides");
+  if (recipe.conditioning.kept_together > 1) recipe.rounding.scales_wait = false;
+  recipe.conditioning.kept_together = 4;
 }
 
 // The figures were measured: see docs/recipes.md.
 Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
   const bool groups_fit_panels = grid.group_size > 0 && panel_width(0) % grid.group_size == 0;
-  Recipe recipe{.equalization = options.equalize ? 0.125 : 0};
+  Recipe recipe{.equalization = {options.equalize ? 0.125 : 0}};
   if (options.recipe == "best") {
     // Rotated inputs are all about as heavy, so they lose nothing by being rounded group by group.
     recipe.conditioning = {.damping = 0.03F,
                            .kept_together = groups_fit_panels && !grid.shuffled ? grid.group_size : 1};
     recipe.rounding = {.scales_wait = groups_fit_panels, .polishes = 2};
-    recipe.equalization = 0.18;
+    recipe.equalization = {0.18};
     recipe.follows = true;
   } else if (options.recipe == "classic") {
     if (grid.group_size != kPerRow && !groups_fit_panels)
@@ -100,30 +132,56 @@ Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
     }
     recipe = {.calibrates = false, .rounding = {ScaleAim::full_range}};
   }
+  if (grid.inputs.rounds()) add_inputs(recipe, options, grid);
+  if (options.sparsity > 0) add_pruning(recipe, options, grid);
+  if (options.no_equalize) recipe.equalization = {};
   if (options.damping) recipe.conditioning.damping = static_cast<float>(*options.damping);
   return recipe;
 }
 
 }  // namespace
 
+QuantizeOptions spelled_out(QuantizeOptions options) {
+  if (!options.scheme.empty()) options.bits = options.scheme == "w4a8" ? 4 : 8;
+  if (!options.scheme.empty() && options.activations.empty()) options.activations = "token";
+  if (options.format.empty()) options.format = options.activations.empty() ? "gptq" : "compressed-tensors";
+  if (options.activations.empty() && (options.activation_bits || options.no_refit))
+    throw InputError("{} needs --activations", options.no_refit ? "--no-refit" : "--activation-bits");
+  if (options.even_sparsity && options.sparsity == 0) throw InputError("--even-sparsity needs --sparsity");
+  return options;
+}
+
+bool measures_sparsity(const QuantizeOptions& options) {
+  return options.sparsity > 0 && !options.two_of_four && !options.even_sparsity && options.recipe != "rtn";
+}
+
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored) {
   const Grid usual = usual_grid(options, model);
   const std::vector<Stage> stages = model.stages();
   const std::vector<Rule> rules = rules_of(options);
   const std::vector<const Rule*> chosen = match_rules(rules, model);
-  ModelForm form{stored, {}, options.recipe == "best" && Rotation::suits(model)};
-  if (options.target_bits && model.mlp.mixture.experts > 0)
-    throw InputError("--target-bits is not implemented for mixtures of experts. Use --override.");
+  // A rotation evens the weights out, and pruning lives on their being uneven.
+  ModelForm form{stored, {}, options.recipe == "best" && options.sparsity == 0 && Rotation::suits(model)};
+  const bool uses_relu = model.mlp.activation == Activation::relu && !model.mlp.gated;
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     if (i % stages.size() == 0) form.grids.emplace_back();
     std::optional<Grid>& grid = form.grids.back().emplace_back();
     if (stages[i % stages.size()].is_router() || (chosen[i] != nullptr && !chosen[i]->bits)) continue;
     grid = usual;
+    // What is never negative has no use for a sign.
+    grid->inputs.asymmetric =
+        usual.inputs.rounds() && !usual.floating && uses_relu && stages[i % stages.size()].after == Then::activate;
     if (chosen[i] != nullptr) grid->bits = chosen[i]->bits.value();
     check_grid(*grid, stages[i % stages.size()], model);
     // Widths that fill whole words at 3 bits do so at any number of bits.
     if (options.target_bits && chosen[i] == nullptr)
       check_grid({3, usual.group_size}, stages[i % stages.size()], model);
+  }
+  format_named(options.format, form);  // refuses what it has no place for
+  if (options.two_of_four) {
+    form.sparsities.assign(model.layers, std::vector(stages.size(), Sparsity{2, 4}));
+  } else if (options.sparsity > 0) {
+    form = share_sparsity(form, model, {}, options.sparsity);
   }
   Recipe recipe = choose_recipe(options, usual);
   if (model.is_encoder()) recipe.sink_weight = 0;  // its first token is like any other
@@ -143,6 +201,17 @@ OrderedJson deciding_options(const QuantizeOptions& options, const Architecture&
   if (options.asymmetric) settings["--asym"] = true;
   if (options.act_order) settings["--act-order"] = true;
   if (options.equalize && options.recipe != "best") settings["--equalize"] = true;
+  if (options.no_equalize) settings["--no-equalize"] = true;
+  if (options.scheme == "fp8") {
+    settings["--scheme"] = options.scheme;
+    settings.erase("--bits");
+  }
+  if (!options.activations.empty()) settings["--activations"] = options.activations;
+  if (options.activation_bits.value_or(8) != 8) settings["--activation-bits"] = *options.activation_bits;
+  if (options.no_refit) settings["--no-refit"] = true;
+  if (options.sparsity > 0)
+    settings["--sparsity"] = options.two_of_four ? OrderedJson("2:4") : OrderedJson(options.sparsity);
+  if (options.even_sparsity) settings["--even-sparsity"] = true;
   if (options.damping) settings["--damp"] = *options.damping;
   if (!options.skip.empty()) settings["--skip"] = options.skip;
   if (!options.overrides.empty()) settings["--override"] = options.overrides;
@@ -159,12 +228,19 @@ std::string describe_grids(const Architecture& model, const ModelForm& form) {
       skipped += layer[i] || stages[i].is_router() ? 0 : std::ssize(stages[i].linears);
   }
   const double bits = form.mean_bits(model);
-  return fmt::format(
-      "{}, {}{}{}{}",
-      bits == usual->bits ? fmt::format("{} bits", usual->bits) : fmt::format("{:.2f} bits on average", bits),
-      usual->group_size == kPerRow ? "one scale a row" : fmt::format("groups of {}", usual->group_size),
-      usual->asymmetric ? ", asymmetric" : "", usual->shuffled ? ", act-order" : "",
-      skipped > 0 ? fmt::format(", {} module{} skipped", skipped, skipped == 1 ? "" : "s") : "");
+  return fmt::format("{}, {}{}{}{}{}{}",
+                     usual->floating       ? "8-bit floats"
+                     : bits == usual->bits ? fmt::format("{} bits", usual->bits)
+                                           : fmt::format("{:.2f} bits on average", bits),
+                     usual->group_size == kPerRow ? "one scale a row" : fmt::format("groups of {}", usual->group_size),
+                     usual->asymmetric ? ", asymmetric" : "", usual->shuffled ? ", act-order" : "",
+                     form.sparsities.empty()                   ? ""
+                     : form.sparsities[0][0] == Sparsity{2, 4} ? ", pruned 2:4"
+                                                               : ", pruned",
+                     usual->inputs.rounds() ? fmt::format(", {}-bit activations by {}", usual->inputs.bits,
+                                                          usual->inputs.per_token ? "token" : "tensor")
+                                            : "",
+                     skipped > 0 ? fmt::format(", {} module{} skipped", skipped, skipped == 1 ? "" : "s") : "");
 }
 
 std::string describe_rewrite(const ModelForm& form, bool equalized) {

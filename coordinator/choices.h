@@ -7,7 +7,13 @@
 
 namespace gptq {
 
-/// A job without its samples. With --target-bits, the stages that are not settled have a provisional width.
+/// The same, with --scheme spelled out and the format chosen. All that follows takes these.
+QuantizeOptions spelled_out(QuantizeOptions options);
+
+/// Whether --sparsity is shared out by a survey.
+bool measures_sparsity(const QuantizeOptions& options);
+
+/// A job without its samples. Widths and sparsities that a survey is to settle are provisional.
 /// Throws an InputError for options that do not fit the model or each other.
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored);
 

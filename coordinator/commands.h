@@ -8,6 +8,7 @@ namespace gptq {
 // All are collective. Results go to the root's standard output.
 void run(const World& world, const QuantizeOptions& options);
 void run(const World& world, const EvalOptions& options);
+void run(const World& world, const GenerateOptions& options);
 void run(const World& world, const StatusOptions& options);
 void run(const World& world, const ExportOptions& options);
 void run(const World& world, const FetchOptions& options);

@@ -1,3 +1,6 @@
+#include <set>
+
+#include "coordinator/cluster_faults.h"
 #include "coordinator/commands.h"
 #include "coordinator/machine_rates.h"
 #include "coordinator/session.h"
@@ -43,10 +46,21 @@ bool report(const World& world, const std::string& name, const std::function<voi
   return failures.empty();
 }
 
+/// Collective. These slow a job or may stop it, but do not make it wrong.
+void report_faults(const Session& session) {
+  std::set<std::string> faults;
+  for (const std::string& of_rank : session.world.all_gather(
+           Json(find_faults(look_around(session))).dump(-1, ' ', false, Json::error_handler_t::replace)))
+    faults.merge(Json::parse(of_rank).get<std::set<std::string>>());
+  if (!session.world.is_root()) return;
+  for (const std::string& fault : faults) fmt::print("{:<8}{}\n", "WARNING", fault);
+  if (faults.empty()) fmt::print("{:<8}cores, /dev/shm and disks\n", "ok");
+}
+
 }  // namespace
 
 void run(const World& world, const DoctorOptions& options) {
-  const Session session(world, {options.device});
+  const Session session(world, options.machine);
   Backend& backend = *session.rank.backend;
   const DType compute = backend.traits().compute_type(DType::bf16);
   const MachineRates rates = measure_rates(backend, compute);
@@ -74,6 +88,7 @@ void run(const World& world, const DoctorOptions& options) {
     failed +=
         report(world, "collectives over " + (tries_nccl ? "NCCL" : session.rank.communicator->name()), check) ? 0 : 1;
   }
+  report_faults(session);
   static_cast<void>(std::fflush(stdout));
   if (failed > 0) throw Error("{} check{} failed", failed, failed == 1 ? "" : "s");
 }

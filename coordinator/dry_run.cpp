@@ -48,19 +48,17 @@ void print_plan(const World& world, const QuantizeOptions& options) {
                           : placeholder_samples(calibration.shape, job.model));
   }
   Plan plan = plan_all_work(resources, options, job);
-  if (options.target_bits) {
-    const std::vector<bool> settled = settled_stages(options, job.model);
-    job.form = share_bits(job.form, job.model, std::vector<double>(settled.size(), 1), settled, *options.target_bits);
-  }
+  if (options.target_bits)
+    job.form = share_bits(job.form, job.model, {}, settled_stages(options, job.model), *options.target_bits);
 
   const DType compute = job.model.compute_type(resources.traits, job.form.type);
   const MachineRates rates = assumes_gpu ? kAssumedRates : measure_rates(*session.rank.backend, compute);
   const auto flops = count_flops(resources, job);
   double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute +
                    (flops[kFactor] + flops[kSolve]) / rates.f32;
-  if (options.target_bits)
-    seconds +=
-        (flops[kHessian] / 2 + 2.5 * flops[kForward]) / rates.compute + (flops[kFactor] + flops[kSolve]) / rates.f32;
+  const int surveys = (options.target_bits ? 1 : 0) + (measures_sparsity(options) ? 1 : 0);
+  seconds += surveys * ((flops[kHessian] / 2 + 2.5 * flops[kForward]) / rates.compute +
+                        (flops[kFactor] + flops[kSolve]) / rates.f32);
   if (job.recipe.calibrates && calibration.source == Calibration::Source::self) {
     plan.cover(plan_own_samples(resources, job.model, job.form.type, calibration.shape));
     seconds +=

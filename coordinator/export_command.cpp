@@ -50,9 +50,10 @@ void run(const World& world, const ExportOptions& options) {
                        options.folder, name);
   }
 
-  ModelWriter writer(source, job->form,
-                     format_named(options.format.empty() ? job->about["format"].get<std::string>() : options.format),
-                     staging);
+  ModelWriter writer(
+      source, job->form,
+      format_named(options.format.empty() ? job->about["format"].get<std::string>() : options.format, job->form),
+      staging);
   require_disk_space(output, writer.bytes(), "the model");
   const std::vector<OrderedJson> layers = restore_layers(checkpoint, source.model(), job->form, writer);
   if (std::ssize(layers) <= source.model().layers)

@@ -7,7 +7,18 @@
 namespace gptq {
 namespace {
 
-/// The quickest of a few products of two squares.
+double quickest_time(Backend& backend, const std::function<void()>& work) {
+  double quickest = INFINITY;
+  for (int round = 0; round < 5; ++round) {
+    const double before = seconds_now();
+    work();
+    backend.synchronize();
+    quickest = std::min(quickest, seconds_now() - before);
+  }
+  return quickest;
+}
+
+/// Of two squares.
 double time_product(Backend& backend, DType type, bool exact, Index side) {
   // Not zeros, on which a GPU runs faster.
   std::vector<float> noise(side * side);
@@ -19,14 +30,7 @@ double time_product(Backend& backend, DType type, bool exact, Index side) {
   const DeviceMatrix operand = backend.allocate(type, side, side);
   backend.copy(result, operand);
 
-  double quickest = INFINITY;
-  for (int round = 0; round < 5; ++round) {
-    const double before = seconds_now();
-    backend.multiply({.a = operand, .b = operand, .c = result, .exact = exact});
-    backend.synchronize();
-    quickest = std::min(quickest, seconds_now() - before);
-  }
-  return quickest;
+  return quickest_time(backend, [&] { backend.multiply({.a = operand, .b = operand, .c = result, .exact = exact}); });
 }
 
 /// The squares grow until they keep the device busy.
@@ -47,6 +51,19 @@ double measure_rate(Backend& backend, DType type, bool exact) {
 
 MachineRates measure_rates(Backend& backend, DType compute) {
   return {measure_rate(backend, compute, false), measure_rate(backend, DType::f32, true)};
+}
+
+double measure_bandwidth(Backend& backend) {
+  constexpr Index kSide = 8192;
+  const Index rows = backend.traits().kind == DeviceKind::cpu ? 2 * kSide : 8 * kSide;
+  backend.reserve((rows + 32) * kSide * size_of(DType::f32));
+  const DeviceMatrix block = backend.allocate(DType::f32, rows, kSide);
+  const DeviceMatrix x = backend.allocate(DType::f32, 1, kSide);
+  const DeviceMatrix y = backend.allocate(DType::f32, 1, rows);
+  backend.zero(block);
+  backend.zero(x);
+  return static_cast<double>(block.bytes()) /
+         quickest_time(backend, [&] { backend.multiply_thin({.x = x, .dense = block, .y = y}); });
 }
 
 }  // namespace gptq

@@ -13,4 +13,7 @@ struct MachineRates {
 /// Takes a second or so. The back end must hold no matrices.
 MachineRates measure_rates(Backend& backend, DType compute);
 
+/// Bytes a second, in reading a block far larger than any cache. The same holds.
+double measure_bandwidth(Backend& backend);
+
 }  // namespace gptq

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "coordinator/command_line.h"
 #include "coordinator/commands.h"
 #include "coordinator/progress.h"
 #include "coordinator/stop_requests.h"

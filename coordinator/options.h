@@ -33,13 +33,21 @@ struct QuantizeOptions {
   ModelOptions source;
   std::string output;
   std::string recipe = "default";
-  std::string format = "gptq";
+  std::string format;  ///< Empty means the one that suits.
+  std::string scheme;  ///< Stands for some of what follows.
   int bits = 4;
   std::optional<double> target_bits;
   std::optional<int> group_size;
   bool asymmetric = false;
   bool act_order = false;
+  std::string activations;
+  std::optional<int> activation_bits;
   bool equalize = false;
+  bool no_equalize = false;
+  bool no_refit = false;
+  double sparsity = 0;
+  bool two_of_four = false;
+  bool even_sparsity = false;
   std::optional<double> damping;
   std::vector<std::string> skip;
   std::vector<std::string> overrides;
@@ -53,8 +61,24 @@ struct EvalOptions {
   ModelOptions source;
   std::string reference;
   std::string text;
+  std::string protocol = "gptq";
   std::optional<Index> length;
+  std::optional<Index> stride;
   std::optional<Index> windows;
+  MachineOptions machine;
+  bool json = false;
+};
+
+struct GenerateOptions {
+  ModelOptions source;
+  std::optional<std::string> prompt;
+  bool chat = false;
+  std::optional<Index> tokens;
+  double temperature = 0;
+  double top_p = 1;
+  std::uint64_t seed = 0;
+  std::optional<Index> benchmark;
+  bool check = false;
   MachineOptions machine;
   bool json = false;
 };
@@ -78,7 +102,7 @@ struct FetchOptions {
 };
 
 struct DoctorOptions {
-  std::optional<DeviceKind> device;
+  MachineOptions machine;
 };
 
 /// The answer to --help or --version.
@@ -86,10 +110,7 @@ struct Reply {
   std::string text;
 };
 
-using Command =
-    std::variant<Reply, QuantizeOptions, EvalOptions, StatusOptions, ExportOptions, FetchOptions, DoctorOptions>;
-
-/// Throws an InputError for bad usage.
-Command parse_command_line(int argc, const char* const* argv);
+using Command = std::variant<Reply, QuantizeOptions, EvalOptions, GenerateOptions, StatusOptions, ExportOptions,
+                             FetchOptions, DoctorOptions>;
 
 }  // namespace gptq

@@ -34,7 +34,7 @@ OutputJob::OutputJob(const QuantizeOptions& options)
       files_(open_model(options.source.model, options.source.revision)),
       config_(read_source_config(*files_)),
       model_(describe(config_)),
-      calibrates_(outline_job(options, model_, DType::f32).recipe.calibrates),
+      outline_(outline_job(options, model_, DType::f32)),
       calibration_(choose_calibration(options.calibration, model_)) {
   const bool is_folder = fs::is_directory(options.source.model);
   // Only "name" and "calibration" reach the published files, which must not give away a user's paths.
@@ -44,11 +44,13 @@ OutputJob::OutputJob(const QuantizeOptions& options)
                                  {"from_hub", !is_folder},
                                  {"model_type", model_.model_type},
                                  {"format", options.format},
-                                 {"calibration", calibrates_ ? last_name_of(calibration_.name) : "none"},
+                                 {"equalized", outline_.recipe.equalizes()},
+                                 {"calibration", outline_.recipe.calibrates ? last_name_of(calibration_.name) : "none"},
                                  {"held_out", false}});
-  if (calibrates_ && calibration_.source == Calibration::Source::file) take_samples();
+  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file) take_samples();
   weights_ = std::make_unique<ModelWeights>(*files_, config_);
-  record_.form = outline_job(options, model_, weights_->form().type).form;
+  record_.form = outline_.form;
+  record_.form.type = weights_->form().type;
 }
 
 void OutputJob::take_samples() {
@@ -63,9 +65,9 @@ OutputJob::Found OutputJob::recall() {
   files_->prefetch(weights_->store().shards());
 
   record_.settings = as_valid_text(deciding_options(options_, model_));
-  if (calibrates_ && calibration_.source == Calibration::Source::file) {
+  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file) {
     record_.settings["--calibration"] = "a file with the tokens " + digest_of(record_.samples);
-  } else if (calibrates_) {
+  } else if (outline_.recipe.calibrates) {
     record_.settings.update({{"--calibration", calibration_.name},
                              {"--samples", calibration_.shape.count},
                              {"--seq-len", calibration_.shape.length},
@@ -77,7 +79,7 @@ OutputJob::Found OutputJob::recall() {
     record_ = std::move(*recorded);
     return holds_finished_model() ? Found::the_model : Found::the_job;
   }
-  if (calibrates_ && calibration_.source == Calibration::Source::data_set) take_samples();
+  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::data_set) take_samples();
   settle_rotation();
   return Found::nothing;
 }
@@ -124,7 +126,7 @@ Range OutputJob::begin(const QuantizeJob& job, bool is_held_out) {
   reports_ = restore_layers(checkpoint_, model_, job.form, *writer_);
   const Index done = std::ssize(reports_);
   checkpoint_.discard_from(done);
-  return {done > model_.layers || !calibrates_ ? done : ResumePoints::newest(checkpoint_, job), done};
+  return {done > model_.layers || !outline_.recipe.calibrates ? done : ResumePoints::newest(checkpoint_, job), done};
 }
 
 std::unique_ptr<WeightFeed> OutputJob::open_finished(Backend& backend, const QuantizeJob& job) const {

@@ -44,7 +44,7 @@ class OutputJob {
   std::unique_ptr<ModelFiles> files_;
   Config config_;
   Architecture model_;
-  bool calibrates_;
+  QuantizeJob outline_;
   Calibration calibration_;
   JobRecord record_;
   std::unique_ptr<ModelWeights> weights_;

@@ -7,7 +7,6 @@
 
 #include "coordinator/units.h"
 #include "kernels/rehearsal_backend.h"
-#include "worker/hidden_states.h"
 #include "worker/machine.h"
 
 namespace gptq {
@@ -116,22 +115,26 @@ void Plan::cover(const Plan& other) {
 }
 
 void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
-                const Samples& samples, std::optional<Index> chunk_tokens) {
+                const Samples& samples, StreamShape shape) {
   const auto chunks = make_chunks(samples, Communicator(resources.rank, resources.ranks),
-                                  chunk_tokens.value_or(resources.traits.chunk_tokens));
-  const auto widths = buffer_widths(model);
-  const Index row_bytes =
-      widths[kResidual] * size_of(DType::f32) + (widths[kFirstBranch] + widths[kSecondBranch]) * size_of(compute);
+                                  shape.chunk_tokens.value_or(resources.traits.chunk_tokens));
+  const auto widths = store_widths(model, shape);
+  const Index row_bytes = widths[kResidual] * size_of(DType::f32) +
+                          std::reduce(widths.begin() + kFirstBranch, widths.end()) * size_of(compute);
   workload.chunk_bytes.resize(std::max(workload.chunk_bytes.size(), chunks.size()));
   for (std::size_t i = 0; i < chunks.size(); ++i) workload.chunk_bytes[i] += std::ssize(chunks[i].tokens) * row_bytes;
 }
 
-void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose) {
+Index free_disk_space(const fs::path& path) {
   fs::path existing = fs::absolute(path);
   while (!fs::exists(existing)) existing = existing.parent_path();
-  const auto available = static_cast<Index>(fs::space(existing).available);
+  return static_cast<Index>(fs::space(existing).available);
+}
+
+void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose) {
+  const Index available = free_disk_space(path);
   if (available < bytes) {
-    throw InputError("{} has {} free, but {} needs {}", existing, format_size(available), purpose, format_size(bytes));
+    throw InputError("{} has {} free, but {} needs {}", path, format_size(available), purpose, format_size(bytes));
   }
 }
 

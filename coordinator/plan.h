@@ -6,8 +6,7 @@
 #include "kernels/error.h"
 #include "model/architecture.h"
 #include "model/tokens.h"
-#include "worker/chunk_store.h"
-#include "worker/rank.h"
+#include "worker/hidden_states.h"
 
 namespace gptq {
 
@@ -58,9 +57,11 @@ Plan make_plan(const Resources& resources, const Workload& workload);
 
 /// Adds to the workload's `chunk_bytes`, for samples on their way through one model, as in HiddenStates.
 void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
-                const Samples& samples, std::optional<Index> chunk_tokens = {});
+                const Samples& samples, StreamShape shape = {});
 
-/// Throws an InputError unless the file system of `path`, which need not exist yet, has this much room.
+/// On the file system of a path, which need not exist yet.
+Index free_disk_space(const fs::path& path);
+/// Throws an InputError unless there is this much.
 void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose);
 
 }  // namespace gptq

@@ -7,6 +7,9 @@
 #include "coordinator/report.h"
 #include "coordinator/resume_points.h"
 #include "coordinator/self_calibration.h"
+#include "coordinator/sparsities.h"
+#include "coordinator/statistics.h"
+#include "coordinator/surveys.h"
 #include "coordinator/units.h"
 #include "coordinator/widths.h"
 #include "worker/machine.h"
@@ -32,10 +35,11 @@ class QuantizeRun {
     end_phase("prepare");
     if (job_.recipe.calibrates && job_.samples.empty()) write_samples();
     end_phase("write_text");
-    if (options_.target_bits && found == OutputJob::Found::nothing) choose_widths();
+    if (found == OutputJob::Found::nothing) survey();
     end_phase("survey");
     quantize();
-    const OrderedJson published = session_.from_root([&] { return root_->finish(); });
+    const OrderedJson published = root_ ? root_->finish() : OrderedJson();
+    static_cast<void>(session_.world.broadcast({}));  // the others sleep meanwhile
     end_phase("export");
     report(published);
   }
@@ -72,11 +76,16 @@ class QuantizeRun {
     adopt(write_own_samples(session_, job_.model, job_.form.type, calibration(), weights(), [&] { take_folder(); }));
   }
 
-  void choose_widths() {
-    take_folder();
-    const std::vector<double> losses = run_survey(session_, job_, weights());
-    job_.form =
-        share_bits(job_.form, job_.model, losses, settled_stages(options_, job_.model), options_.target_bits.value());
+  void survey() {
+    const auto losses_by = [&](Surveyed what) {
+      take_folder();
+      return run_survey(session_, to_survey(job_, what), weights());
+    };
+    if (measures_sparsity(options_))
+      job_.form = share_sparsity(job_.form, job_.model, losses_by(Surveyed::sparsity), options_.sparsity);
+    if (options_.target_bits)
+      job_.form = share_bits(job_.form, job_.model, losses_by(Surveyed::width), settled_stages(options_, job_.model),
+                             *options_.target_bits);
   }
 
   void quantize() {
@@ -149,6 +158,7 @@ class QuantizeRun {
     for (const auto& [name, seconds] : phases_.items()) {
       if (seconds >= 0.05) parts.push_back(fmt::format("{} {:.1f}", name, seconds.get<double>()));
     }
+    log_statistics(published["statistics"]);
     if (!parts.empty()) spdlog::info("Seconds: {}", fmt::join(parts, ", "));
     spdlog::info("Size: {}", describe_sizes(published));
     if (!published["quality"].is_null()) spdlog::info("Quality: {}", describe_quality(published["quality"]));
@@ -200,9 +210,9 @@ class QuantizeRun {
 }  // namespace
 
 void run(const World& world, const QuantizeOptions& options) {
-  if (!options.dry_run) return QuantizeRun(world, options).run();
+  if (!options.dry_run) return QuantizeRun(world, spelled_out(options)).run();
   release_stop_signals();
-  print_plan(world, options);
+  print_plan(world, spelled_out(options));
 }
 
 }  // namespace gptq

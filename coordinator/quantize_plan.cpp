@@ -5,6 +5,7 @@
 #include "coordinator/choices.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/resume_points.h"
+#include "coordinator/surveys.h"
 #include "coordinator/widths.h"
 #include "kernels/rehearsal_backend.h"
 
@@ -56,7 +57,8 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
       .host_bytes = ResumePoints::host_bytes(resources, job)};
   for (std::size_t stream = 0; stream < kStreams; ++stream) {
     if (const Samples* samples = job.samples_of(stream))
-      add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), *samples);
+      add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), *samples,
+                 stream_shape(job.model, resources.ranks));
   }
   try {
     return make_plan(resources, workload);
@@ -71,14 +73,16 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
 }
 
 Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job) {
-  if (!options.target_bits) return plan_quantizing(resources, job);
-  const Plan survey = plan_survey(resources, job);
-  const std::vector<bool> settled = settled_stages(options, job.model);
-  const std::vector<double> even(settled.size(), 1);
-  share_bits(job.form, job.model, even, settled, *options.target_bits);  // refuses a target that is out of reach
-  job.form = share_bits(job.form, job.model, even, settled, 8);
+  std::vector<Plan> surveys;
+  if (measures_sparsity(options)) surveys.push_back(plan_survey(resources, to_survey(job, Surveyed::sparsity)));
+  if (options.target_bits) {
+    surveys.push_back(plan_survey(resources, to_survey(job, Surveyed::width)));
+    const std::vector<bool> settled = settled_stages(options, job.model);
+    share_bits(job.form, job.model, {}, settled, *options.target_bits);  // refuses a target that is out of reach
+    job.form = share_bits(job.form, job.model, {}, settled, 8);
+  }
   Plan plan = plan_quantizing(resources, job);
-  plan.cover(survey);
+  for (const Plan& survey : surveys) plan.cover(survey);
   return plan;
 }
 
@@ -105,7 +109,11 @@ Index output_bytes(const Architecture& model, const ModelForm& form) {
   const std::vector<Stage> stages = model.stages();
   Index layers = 0;
   for (Index layer = 0; layer < model.layers; ++layer) {
-    for (std::size_t i = 0; i < stages.size(); ++i) layers += matrix_bytes(stages[i], form.at(layer, i));
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      WeightForm stored = form.at(layer, i);
+      if (stored.grid && stored.grid->inputs.rounds()) stored.grid->bits = 8;  // as the files have it
+      layers += matrix_bytes(stages[i], stored);
+    }
   }
   const Index zero_points = layers / 32;  // at most, at the smallest usual groups
   const Index copies_of_ends = form.rotated ? 4 : model.tied ? 1 : 2;

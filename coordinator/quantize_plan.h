@@ -16,7 +16,7 @@ void give_samples(QuantizeJob& job, CalibrationSet set);
 
 Plan plan_quantizing(const Resources& resources, const QuantizeJob& job);
 
-/// The same, but with the memory for the survey of --target-bits too, and for any widths that it may choose.
+/// The same, but with the memory for the surveys too, and for any widths that they may choose.
 Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job);
 
 /// One rank's arithmetic in matrix products, by phase.

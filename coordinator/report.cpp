@@ -4,6 +4,7 @@
 
 #include "coordinator/choices.h"
 #include "coordinator/quantize_plan.h"
+#include "coordinator/statistics.h"
 #include "coordinator/units.h"
 
 namespace gptq {
@@ -18,7 +19,8 @@ OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, c
   for (const auto& [name, value] : job.settings.items()) {
     if (name.starts_with("--") && name != "--calibration") options[name] = value;
   }
-  const bool equalized = options.contains("--equalize") || options.value("--recipe", "") == "best";
+  const bool equalized =
+      job.about.value("equalized", options.contains("--equalize") || options.value("--recipe", "") == "best");
 
   OrderedJson report{
       {"version", GPTQ_VERSION},
@@ -37,6 +39,7 @@ OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, c
       {"bytes", writer.bytes()},
       {"quality", layers.back().value("quality", OrderedJson())}};
   if (!report["quality"].is_null()) report["quality"]["held_out"] = job.about["held_out"];
+  report["statistics"] = count_statistics(writer, model, job.form);
   OrderedJson phases;
   for (const OrderedJson& layer : layers) {
     for (const auto& [phase, seconds] : layer["phases"].items())
@@ -104,6 +107,7 @@ std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& r
                                   calibration["tokens"].get<Index>(), calibration["source"].get<std::string>()));
   }
   if (!report["quality"].is_null()) rows.emplace_back("Quality", describe_quality(report["quality"]));
+  std::ranges::copy(describe_statistics(report["statistics"]), std::back_inserter(rows));
   if (!report["refused_by"].empty())
     rows.emplace_back("Will not load in",
                       fmt::format("{}", fmt::join(report["refused_by"].get<std::vector<std::string>>(), "; ")));

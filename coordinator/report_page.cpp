@@ -93,6 +93,19 @@ std::string error_table(const OrderedJson& layers, bool shows_bits) {
   return html + "</tr></table></div>";
 }
 
+std::string zeros_table(const OrderedJson& modules) {
+  std::string html =
+      R"(<div class="scroll"><table><tr><th>Module</th><th>Shape</th><th>Of the weights</th><th>Zeros</th></tr>)";
+  for (const OrderedJson& module : modules) {
+    const double sparsity = module["sparsity"];
+    html += fmt::format(
+        R"(<tr><td>{}</td><td>{} × {}</td><td>{:.3g}%</td><td><span class="bar" style="width: {:.1f}vmin"></span>{:.2f}%</td></tr>)",
+        escaped(module["name"].get<std::string>()), module["shape"][0].get<Index>(), module["shape"][1].get<Index>(),
+        100 * module["share"].get<double>(), 25 * sparsity, 100 * sparsity);
+  }
+  return html + "</table></div>";
+}
+
 std::string phase_table(const OrderedJson& phases) {
   double top = 1e-9;
   for (const double seconds : phases) top = std::max(top, seconds);
@@ -132,12 +145,15 @@ std::string report_page(const OrderedJson& report) {
 <h2>Time by phase</h2>
 <p>On rank 0, for the layers that were kept, in all runs of the job.</p>
 {7}
+<h2>Zeros by module</h2>
+<p>Counted in what was written. Rounding makes some, also where nothing is pruned.</p>
+{8}
 </html>
 )",
       escaped(report["model"].get<std::string>()), kStyle, escaped(report["rewrite"].get<std::string>()), summary,
       report["calibration"]["tokens"] == 0 ? "weights" : "outputs", error_chart(report["layers"]),
       error_table(report["layers"], bits != std::round(bits) || report["options"].contains("--target-bits")),
-      phase_table(report["phases"]));
+      phase_table(report["phases"]), zeros_table(report["statistics"]["modules"]));
 }
 
 }  // namespace gptq

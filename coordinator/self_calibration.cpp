@@ -4,7 +4,7 @@
 
 #include "coordinator/progress.h"
 #include "coordinator/read_ahead.h"
-#include "worker/generate.h"
+#include "worker/own_texts.h"
 
 namespace gptq {
 namespace {

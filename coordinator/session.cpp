@@ -17,7 +17,8 @@ void Session::commit_to(const Plan& plan) const {
     File::anonymous(plan.placement.scratch);  // fails now if it ever will
     require_disk_space(plan.placement.scratch, plan.scratch_bytes,
                        "--scratch, for activations that do not fit in memory,");
-    spdlog::info("Keeping {} of activations in {}", format_size(plan.scratch_bytes), plan.placement.scratch);
+    if (!std::exchange(uses_scratch, true))
+      spdlog::info("Keeping {} of activations in {}", format_size(plan.scratch_bytes), plan.placement.scratch);
   }
   malloc_trim(0);  // what parsing took is not in the plan
   rank.backend->reserve(plan.arena_bytes);

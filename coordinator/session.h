@@ -25,6 +25,7 @@ struct Session {
   const World& world;
   Rank rank;
   Resources resources;
+  mutable bool uses_scratch = false;
 };
 
 }  // namespace gptq

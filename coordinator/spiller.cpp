@@ -45,11 +45,11 @@ Index Spiller::end_bytes(const Architecture& model, const ModelForm& form) {
   return bytes;
 }
 
-HostStage Spiller::room_for(const Stage& stage, WeightForm form) {
-  if (filled_ == filling_.size()) filling_.push_back(HostStage::allocate(backend_, stage, form));
-  filling_[filled_].stage = stage;
-  filling_[filled_].form = form;
-  return filling_[filled_++];
+HostStage Spiller::room_for(std::size_t index, const Stage& stage, WeightForm form) {
+  if (index == filling_.size()) filling_.push_back(HostStage::allocate(backend_, stage, form));
+  filling_[index].stage = stage;
+  filling_[index].form = form;
+  return filling_[index];
 }
 
 void Spiller::finish_layer(Index layer, const OrderedJson& report) {
@@ -63,7 +63,6 @@ void Spiller::finish_layer(Index layer, const OrderedJson& report) {
       writer_.write_layer(layer, leaving_);
     });
   }
-  filled_ = 0;
   if (layer + 1 == job_.model.layers) filling_.clear();  // the ends have other shapes
   if (layer < job_.model.layers) show_progress(layer);
 }

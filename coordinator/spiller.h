@@ -23,7 +23,7 @@ class Spiller final : public LayerSink {
   static Index layer_bytes(const Architecture& model, const ModelForm& form);
   static Index end_bytes(const Architecture& model, const ModelForm& form);
 
-  HostStage room_for(const Stage& stage, WeightForm form) override;
+  HostStage room_for(std::size_t index, const Stage& stage, WeightForm form) override;
   void finish_layer(Index layer, const OrderedJson& report) override;
 
   /// Waits until every layer is on the disk.
@@ -41,7 +41,6 @@ class Spiller final : public LayerSink {
   std::optional<Progress> progress_;
   std::vector<HostStage> filling_;
   std::vector<HostStage> leaving_;
-  std::size_t filled_ = 0;
   std::future<void> writing_;
   Background disk_{1};
 };

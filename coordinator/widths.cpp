@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "coordinator/progress.h"
-#include "coordinator/read_ahead.h"
+#include "kernels/error.h"
+#include "worker/survey.h"
 
 namespace gptq {
 namespace {
@@ -15,7 +15,7 @@ double relative_loss(int bits) {
 }
 
 struct Widening {
-  Grid* grid;
+  std::span<std::optional<Grid>> grids;
   int from;
   int to;
   Index cost;  ///< In bits.
@@ -29,20 +29,21 @@ ModelForm share_bits(ModelForm form, const Architecture& model, const std::vecto
   const std::vector<Stage> stages = model.stages();
   std::vector<Widening> widenings;
   double spare = 0;
-  for (std::size_t i = 0; i < losses.size(); ++i) {
-    std::optional<Grid>& grid = form.grids[i / stages.size()][i % stages.size()];
-    if (!grid) continue;
-    const Index weights = stages[i % stages.size()].weights();
-    if (!settled[i]) {
-      const double unit = std::max(losses[i], 1e-12) / relative_loss(grid->bits);
+  const std::vector<Unit> units = units_of(model);
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    const Unit& unit = units[i];
+    const auto grids = std::span(form.grids[unit.layer]).subspan(unit.stages.begin, unit.stages.size());
+    if (!grids[0]) continue;
+    if (!settled[unit.layer * stages.size() + unit.stages.begin]) {
+      const double size = (losses.empty() ? 1 : std::max(losses[i], 1e-12)) / relative_loss(grids[0]->bits);
       for (const auto& [from, to] : {std::pair{2, 3}, {3, 4}, {4, 8}}) {
-        const Index cost = (to - from) * weights;
+        const Index cost = (to - from) * unit.weights;
         widenings.push_back(
-            {&*grid, from, to, cost, unit * (relative_loss(from) - relative_loss(to)) / static_cast<double>(cost)});
+            {grids, from, to, cost, size * (relative_loss(from) - relative_loss(to)) / static_cast<double>(cost)});
       }
-      grid->bits = 2;
+      for (auto& grid : grids) grid->bits = 2;
     }
-    spare += (target - grid->bits) * static_cast<double>(weights);
+    spare += (target - grids[0]->bits) * static_cast<double>(unit.weights);
   }
   if (spare < 0)
     throw InputError("--target-bits {} is out of reach: with --override, the least is {:.2f}", target,
@@ -50,41 +51,11 @@ ModelForm share_bits(ModelForm form, const Architecture& model, const std::vecto
 
   std::ranges::stable_sort(widenings, std::greater(), &Widening::gain_per_bit);
   for (const Widening& step : widenings) {
-    if (step.grid->bits != step.from || static_cast<double>(step.cost) > spare) continue;
-    step.grid->bits = step.to;
+    if (step.grids[0]->bits != step.from || static_cast<double>(step.cost) > spare) continue;
+    for (auto& grid : step.grids) grid->bits = step.to;
     spare -= static_cast<double>(step.cost);
   }
   return form;
-}
-
-Plan plan_survey(const Resources& resources, const QuantizeJob& job) {
-  const SurveySamples samples(job);
-  QuantizeJob brief = job;
-  brief.form = job.form.distinct_layers();
-  brief.model = job.model.with_layers(std::ssize(brief.form.grids));
-  Workload workload{.rehearse =
-                        [&](Worker worker, const Placement& placement) {
-                          WeightFeed nothing;
-                          survey_losses(worker, brief, samples, placement, nothing, [] {});
-                        },
-                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true)};
-  const DType compute = job.model.compute_type(resources.traits, job.form.type);
-  add_chunks(workload, resources, job.model, compute, samples.calibration);
-  add_chunks(workload, resources, job.model, compute, samples.probes, /*chunk_tokens=*/1);
-  return make_plan(resources, workload);
-}
-
-std::vector<double> run_survey(const Session& session, const QuantizeJob& job, const ModelWeights* weights) {
-  const Plan plan = plan_survey(session.resources, job);
-  session.commit_to(plan);
-  Progress progress("Measuring each module's loss");
-  double done = 0;
-  std::vector<double> losses = survey_losses(
-      session.rank.worker(), job, SurveySamples(job), plan.placement, *open_feed(*session.rank.backend, weights),
-      [&] { progress.update(++done / static_cast<double>(job.model.layers + 2)); });
-  progress.update(1);
-  session.rank.backend->reserve(0);
-  return losses;
 }
 
 }  // namespace gptq

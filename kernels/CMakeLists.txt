@@ -8,9 +8,15 @@ find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 add_library(gptq_kernels STATIC
   arena.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp solver.cpp sweep_order.cpp
   conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/reference.cpp conformance/solver_checks.cpp
-  cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp)
+  conformance/serving_checks.cpp
+  cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp
+  cpu/thin_products.cpp)
 target_include_directories(gptq_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_compile_definitions(gptq_kernels PRIVATE EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
+# Highway has each of these include itself once for every instruction set.
+set_source_files_properties(cpu/row_kernels.cpp cpu/solver_kernels.cpp cpu/thin_products.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(gpus.cpp PROPERTIES COMPILE_DEFINITIONS GPTQ_CUDA_MAJOR=${GPTQ_CUDA_MAJOR})
 target_link_libraries(gptq_kernels
   PUBLIC fmt::fmt
   PRIVATE ${DNNL_LIBRARY} hwy::hwy Eigen3::Eigen OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -18,7 +24,8 @@ target_link_libraries(gptq_kernels
 if(GPTQ_HAS_CUDA)
   add_library(gptq-dist-cuda MODULE
     arena.cpp backend.cpp
-    cuda/cuda_backend.cpp cuda/libraries.cpp cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu)
+    cuda/cuda_backend.cpp cuda/libraries.cpp cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu
+    cuda/thin_products.cu)
   target_compile_definitions(gptq-dist-cuda PRIVATE GPTQ_OLDEST_GPU=${GPTQ_OLDEST_GPU})
   # Device code calls the constexpr members of the views and layouts, and passes lambdas to kernels.
   target_compile_options(gptq-dist-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--extended-lambda>")

@@ -5,8 +5,12 @@ namespace gptq {
 void Backend::reserve(Index bytes) {
   arena_.reset(0);
   synchronize();
-  block_.reset();  // first, so that the two blocks never add up
-  if (bytes > 0) block_ = acquire(bytes);
+  if (bytes != reserved_) {
+    block_.reset();  // first, so that the two blocks never add up
+    reserved_ = 0;
+    if (bytes > 0) block_ = acquire(bytes);
+    reserved_ = bytes;
+  }
   arena_.reset(bytes);
 }
 

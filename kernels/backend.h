@@ -98,7 +98,11 @@ class Backend {
   virtual void blend(const Blend& blend) = 0;
   /// Adds the sum of the squares of each column of the float matrix x to `sums`, f32 [1, x.cols].
   virtual void add_column_squares(DeviceView x, DeviceView sums) = 0;
+  /// Counts each column of the float matrix x into its row of `counts`, f32 [x.cols, kMagnitudeBins].
+  virtual void count_magnitudes(DeviceView x, DeviceView counts) = 0;
+  virtual void round_inputs(const InputRounding& rounding) = 0;
   virtual void multiply(const Product& product) = 0;
+  virtual void multiply_thin(const ThinProduct& product) = 0;
   /// h += xᵀx on and above the diagonal; what is left below it is unspecified. x: float [tokens, n], h: f32 [n, n].
   /// The sum is unscaled, so that ranks with different token counts can simply add theirs.
   virtual void accumulate_gram(DeviceView x, DeviceView h) = 0;
@@ -123,7 +127,8 @@ class Backend {
   /// For each row of f32 logits, the first token at which the running sum of softmax(scale * logits) passes that row's
   /// number in [0, 1). uniforms: f32 [1, rows], tokens: i32 [1, rows].
   virtual void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) = 0;
-  /// For each row of f32 logits, the loss of its target, the reference's loss and KL(reference ‖ logits), in nats.
+  /// For each row of f32 logits: the loss of its target, the reference's loss and KL(reference ‖ logits), in nats, and
+  /// 1 if both favour the same token. With no reference, the logits are their own.
   /// targets: i32 [1, rows], scores: f32 [rows, kScoreColumns].
   virtual void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) = 0;
 
@@ -133,6 +138,7 @@ class Backend {
   /// A tile that is not positive definite gets a NaN on its diagonal, so nothing has to wait for a verdict.
   virtual void factor_panel(DeviceView tile, DeviceView below) = 0;
   virtual void choose_scales(const ScaleSearch& search) = 0;
+  virtual void choose_pruned(const Pruning& pruning) = 0;
   virtual void sweep(const Sweep& block) = 0;
   /// codes: u8 [inputs, outputs], words: as in Packed.
   virtual void pack(DeviceView codes, int bits, DeviceView words) = 0;
@@ -145,6 +151,7 @@ class Backend {
 
  private:
   std::shared_ptr<std::byte> block_;
+  Index reserved_ = 0;
   Arena arena_;
 };
 

@@ -45,6 +45,17 @@ std::vector<std::string> visible_gpus() {
   };
   check(status);
 
+  int version = 0;
+  check(call_driver(driver, "cuDriverGetVersion", &version));
+  if (version / 1000 < GPTQ_CUDA_MAJOR) {
+    throw Error(
+        "the NVIDIA driver is too old: it runs CUDA {}.{}, and this build needs {}. Build with an older CUDA Toolkit "
+        "(12 at least), "
+        "put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH, or have the driver updated. --device cpu does without "
+        "it.",
+        version / 1000, version % 1000 / 10, GPTQ_CUDA_MAJOR);
+  }
+
   int count = 0;
   check(call_driver(driver, "cuDeviceGetCount", &count));
   std::vector<std::string> identities;

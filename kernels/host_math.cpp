@@ -46,4 +46,32 @@ bool all_finite(HostView matrix) {
   return no_exponent_is_full(matrix.span<const std::uint16_t>(), exponent);
 }
 
+Index count_zeros(HostView matrix) {
+  if (matrix.type == DType::f32) return std::ranges::count(matrix.span<const float>(), 0.0F);
+  return std::ranges::count_if(matrix.span<const std::uint16_t>(),
+                               [](std::uint16_t bits) { return (bits & 0x7FFFU) == 0; });
+}
+
+Index count_zeros(const HostPacked& packed, Grid grid) {
+  const Index inputs = packed.words.rows * 32 / grid.bits;
+  const Index outputs = packed.words.cols;
+  const Index stride = packed.words.stride;
+  const auto* words = packed.words.at<const std::uint32_t>(0);
+  const std::uint32_t without_sign = grid.floating ? 0x7F : 0xFF;
+  std::vector<float> zeros(outputs, grid.floating ? 0 : static_cast<float>(grid.middle()));
+  Index total = 0;
+  for (Index input = 0; input < inputs; ++input) {
+    const Index group = packed.group_of(input, grid.group_length(inputs));
+    if (grid.asymmetric) convert(packed.zeros.row_block({group, group + 1}), view_of(zeros));
+    std::int32_t count = 0;
+    for (Index n = 0; n < outputs; ++n) {
+      const auto code =
+          unpacked_code(input, grid.bits, [&](Index row) { return words[row * stride + n]; }) & without_sign;
+      count += static_cast<std::int32_t>(code) == static_cast<std::int32_t>(zeros[n]) ? 1 : 0;
+    }
+    total += count;
+  }
+  return total;
+}
+
 }  // namespace gptq

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/matrix.h"
+#include "kernels/grid.h"
 
 namespace gptq {
 
@@ -12,5 +12,9 @@ void transpose(HostView source, HostView target);
 
 /// Whether a contiguous float matrix holds no NaN and no infinity.
 bool all_finite(HostView matrix);
+
+/// Of a contiguous float matrix, or of the weights that codes stand for.
+Index count_zeros(HostView matrix);
+Index count_zeros(const HostPacked& packed, Grid grid);
 
 }  // namespace gptq

@@ -28,6 +28,34 @@ struct Product {
   [[nodiscard]] Index depth() const { return transpose_a ? a.rows : a.cols; }
 };
 
+/// A ThinProduct's codes lie in strips of this many outputs, so that each is read from start to end.
+inline constexpr Index kStrip = 32;
+
+/// y = x · Wᵀ, or y + that, for a few tokens and straight from the weights as they are stored. x and y are f32.
+struct ThinProduct {
+  DeviceView x;
+  DeviceView dense;  ///< float [outputs, inputs]; or else
+  /// each strip's words, scales and zeros below those of the last, all kStrip wide and contiguous. No steps.
+  DevicePacked strips;
+  Grid grid;
+  DeviceView y;
+  Update update = Update::assign;
+};
+
+/// y = (the level that is nearest to x · step) / step. Both are float, and y may be x.
+struct InputRounding {
+  InputGrid grid;
+  DeviceView levels;  ///< As in Packed.
+  DeviceView steps;   ///< f32 [1, columns]
+  DeviceView x;
+  DeviceView y;
+};
+
+/// Magnitudes are counted by a float's exponent and next three bits, from 2^-20 to 2^20. The ends take all beyond.
+inline constexpr int kBinsPerOctave = 8;
+inline constexpr int kLowestOctave = -20;
+inline constexpr int kMagnitudeBins = 40 * kBinsPerOctave;
+
 enum class NormKind : std::uint8_t { layer, rms };
 
 struct Normalization {
@@ -150,6 +178,18 @@ struct ScaleSearch {
   DeviceView costs;    ///< f32 [kCostRows, inputs], in the order of `members`
   DeviceView scales;   ///< Out: f32 [groups, outputs]. Infinity where f16 cannot hold it.
   DeviceView zeros;    ///< Out: f32 [groups, outputs], from 1 up; or none on a symmetric grid
+  DeviceView kept;     ///< As in Pruning, or none
+};
+
+/// For each output, and in each run of its rows, prunes the weights of the least |weight| · pivot.
+struct Pruning {
+  static constexpr Index kAsBefore = -1;
+
+  DeviceView weights;  ///< f32 [rows, outputs]
+  DeviceView pivots;   ///< f32 [1, rows]
+  Index run = 0;
+  Index count = 0;  ///< Exactly so many in a run. kAsBefore takes it from `kept`.
+  DeviceView kept;  ///< Out: f32 [rows, outputs], 0 for a pruned weight and 1 for another
 };
 
 /// Rounds one block of inputs, from its last row to its first, passing each one's error on to the rest:
@@ -166,6 +206,7 @@ struct Sweep {
   DeviceView scales;    ///< f32 [groups, outputs]
   DeviceView zeros;     ///< The same, or none on a symmetric grid
   DeviceView codes;     ///< Out: u8 [inputs, outputs], rows in the original order
+  DeviceView kept;      ///< As in Pruning, or none
 };
 
 /// target = (a + factor · b) · the column's scale. All are float, and the target may be a or b.
@@ -179,6 +220,6 @@ struct Blend {
 };
 
 /// The columns that Backend::score fills.
-enum ScoreColumn : std::uint8_t { kLoss, kReferenceLoss, kDivergence, kScoreColumns };
+enum ScoreColumn : std::uint8_t { kLoss, kReferenceLoss, kDivergence, kAgreement, kScoreColumns };
 
 }  // namespace gptq

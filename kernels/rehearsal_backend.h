@@ -61,6 +61,10 @@ class RehearsalBackend final : public Backend {
   void gather_block(const Reordering&, Index, Index, DeviceView) override {}
   void factor_panel(DeviceView, DeviceView) override {}
   void choose_scales(const ScaleSearch&) override {}
+  void count_magnitudes(DeviceView, DeviceView) override {}
+  void round_inputs(const InputRounding&) override {}
+  void multiply_thin(const ThinProduct&) override {}
+  void choose_pruned(const Pruning&) override {}
   void sweep(const Sweep&) override {}
   void pack(DeviceView, int, DeviceView) override {}
   void dequantize(const DevicePacked&, Grid, DeviceView) override {}

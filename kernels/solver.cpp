@@ -8,9 +8,10 @@ namespace {
 /// Some of a problem's outputs, with a row for each input in the order of the sweep.
 class Slab {
  public:
-  Slab(Backend& backend, const Factor* factor, const SweepOrder& rows, Grid grid, DeviceView source)
+  Slab(Backend& backend, const Problem& problem, const SweepOrder& rows, Grid grid, DeviceView source)
       : backend_(backend),
-        factor_(factor),
+        factor_(problem.factor),
+        sparsity_(problem.sparsity),
         rows_(rows),
         grid_(grid),
         source_(source),
@@ -19,14 +20,16 @@ class Slab {
         zeros_(backend.allocate(DType::f32, grid.asymmetric ? scales_.rows : 0, weights_.cols)),
         codes_(backend.allocate(DType::u8, source.cols, weights_.cols)),
         feedback_(
-            backend.allocate_operand(DType::f32, factor != nullptr ? panel_width(source.cols) : 0, weights_.cols)) {
+            backend.allocate_operand(DType::f32, factor_ != nullptr ? panel_width(source.cols) : 0, weights_.cols)),
+        kept_(backend.allocate_operand(DType::f32, sparsity_.pruned > 0 ? source.cols : 0, weights_.cols)) {
     backend.transpose(source, rows.order, weights_);
   }
 
   void solve(Rounding rounding, const DevicePacked& result) {
     const bool scales_wait = rounding.scales_wait;
+    if (!kept_.empty()) backend_.choose_pruned({weights_, rows_.pivots, sparsity_.run, sparsity_.pruned, kept_});
     if (!scales_wait)
-      backend_.choose_scales({grid_, rounding.aim, weights_, rows_.members, rows_.costs, scales_, zeros_});
+      backend_.choose_scales({grid_, rounding.aim, weights_, rows_.members, rows_.costs, scales_, zeros_, kept_});
     if (factor_ == nullptr) {
       sweep({0, weights_.rows}, {}, {});
     } else {
@@ -50,9 +53,10 @@ class Slab {
                          .b = weights_.row_block({panel.end, weights_.rows}),
                          .c = feedback_.top(panel.size()),
                          .transpose_a = true});
-      for (const Range part : reversed(pieces_of({0, panel.size()}, scales_wait ? grid_.group_size : panel.size()))) {
+      const Index part_size = scales_wait ? grid_.group_size : kept_.empty() ? panel.size() : kSweepBlock;
+      for (const Range part : reversed(pieces_of({0, panel.size()}, part_size))) {
         pass_on(panel, factor_->tile(panel), {part.end, panel.size()}, part);
-        if (scales_wait) choose_scales_now(panel, part, aim);
+        if (scales_wait || !kept_.empty()) look_ahead(panel, part, scales_wait, aim);
         sweep_part(panel, factor_->tile(panel), part);
       }
     }
@@ -95,26 +99,37 @@ class Slab {
 
   void sweep(Range block, DeviceView feedback, DeviceView tile) {
     backend_.sweep({grid_, weights_.row_block(block), feedback, tile, rows_.order.col_block(block),
-                    rows_.groups.col_block(block), rows_.steps.col_block(block), scales_, zeros_, codes_});
+                    rows_.groups.col_block(block), rows_.steps.col_block(block), scales_, zeros_, codes_,
+                    kept_rows(block)});
   }
 
-  // The weights that would cancel the feedback so far are w + L⁻ᵀ · feedback, with L the group's own square.
-  void choose_scales_now(Range panel, Range part, ScaleAim aim) {
+  [[nodiscard]] DeviceView kept_rows(Range rows) const { return kept_.empty() ? DeviceView{} : kept_.row_block(rows); }
+
+  // The weights that would cancel the feedback so far are w + L⁻ᵀ · feedback, with L the part's own square. They decide
+  // its scales if those have waited, and as in SparseGPT which of its weights are pruned. How many was settled before.
+  void look_ahead(Range panel, Range part, bool scales_wait, ScaleAim aim) {
+    const Range rows{panel.begin + part.begin, panel.begin + part.end};
     const DeviceMatrix updated = backend_.allocate_operand(DType::f32, part.size(), weights_.cols);
-    backend_.copy(weights_.row_block(panel).row_block(part), updated);
+    backend_.copy(weights_.row_block(rows), updated);
     backend_.multiply({.a = factor_->inverse_tile(panel).block(part, part),
                        .b = feedback_.row_block(part),
                        .c = updated,
                        .update = Update::add});
-    const Index number = rows_.group_of_row[panel.begin + part.begin];
+    if (!kept_.empty()) {
+      backend_.choose_pruned({updated, rows_.pivots.col_block(rows), std::min(sparsity_.run, rows.size()),
+                              Pruning::kAsBefore, kept_rows(rows)});
+    }
+    if (!scales_wait) return;
+    const Index number = rows_.group_of_row[rows.begin];
     const Range group{number, number + 1};
-    backend_.choose_scales({grid_, aim, updated, rows_.members.col_block({0, part.size()}),
-                            rows_.costs.col_block({panel.begin + part.begin, panel.begin + part.end}),
-                            scales_.row_block(group), grid_.asymmetric ? zeros_.row_block(group) : DeviceView{}});
+    backend_.choose_scales({grid_, aim, updated, rows_.members.col_block({0, part.size()}), rows_.costs.col_block(rows),
+                            scales_.row_block(group), grid_.asymmetric ? zeros_.row_block(group) : DeviceView{},
+                            kept_rows(rows)});
   }
 
   Backend& backend_;
   const Factor* factor_;
+  Sparsity sparsity_;
   const SweepOrder& rows_;
   Grid grid_;
   DeviceView source_;
@@ -123,6 +138,7 @@ class Slab {
   DeviceMatrix zeros_;
   DeviceMatrix codes_;
   DeviceMatrix feedback_;
+  DeviceMatrix kept_;
 };
 
 }  // namespace
@@ -130,9 +146,10 @@ class Slab {
 void solve(Backend& backend, const Problem& problem, Grid grid, Rounding rounding, const DevicePacked& result) {
   const DeviceView weights = problem.weights;
   const SweepOrder rows(backend, problem.factor, grid, weights.cols, problem.steps, rounding.scales_wait);
+  if (grid.floating) rounding.aim = ScaleAim::full_range;  // such levels are as fine at every scale
   if (grid.shuffled) backend.copy(rows.groups_by_input, result.groups);
   for (const Range outputs : backend.traits().slabs(weights.rows, weights.cols)) {
-    Slab(backend, problem.factor, rows, grid, weights.row_block(outputs)).solve(rounding, result.outputs(outputs));
+    Slab(backend, problem, rows, grid, weights.row_block(outputs)).solve(rounding, result.outputs(outputs));
   }
 }
 

@@ -18,10 +18,11 @@ struct Problem {
   DeviceView weights;              ///< float [outputs, inputs]
   const Factor* factor = nullptr;  ///< With none, each weight is rounded to nearest.
   std::span<const float> steps;    ///< As in Packed, or none.
+  Sparsity sparsity;               ///< Pruning with a factor needs its inverse tiles.
 };
 
-/// GPTQ: rounds the weights to the grid so that ‖(W − Q) · L‖ stays small. Fills all of `result` but its steps.
-/// Outputs are independent of each other, so any subset of them may be solved.
+/// GPTQ: rounds the weights to the grid so that ‖(W − Q) · L‖ stays small. Fills `result`, but not its steps and input
+/// levels. Outputs are independent of each other, so any subset of them may be solved.
 void solve(Backend& backend, const Problem& problem, Grid grid, Rounding rounding, const DevicePacked& result);
 
 }  // namespace gptq

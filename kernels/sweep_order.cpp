@@ -24,10 +24,10 @@ SweepOrder::SweepOrder(Backend& backend, const Factor* factor, Grid grid, Index 
   std::iota(input_of.begin(), input_of.end(), 0);
   if (factor != nullptr) input_of = factor->order();
   const std::vector<float> ones(inputs, 1);
-  const std::vector<float> pivots = factor != nullptr ? factor->pivots() : ones;
+  const std::vector<float> pivot_of_row = factor != nullptr ? factor->pivots() : ones;
   const std::vector<float> column_squares =
       factor != nullptr ? factor->column_squares(backend, scales_wait ? grid.group_size : inputs) : ones;
-  const float largest = std::ranges::max(pivots);  // costs are relative to it, so that their sums stay in range
+  const float largest = std::ranges::max(pivot_of_row);  // costs are relative to it, so that their sums stay in range
 
   Indices group_of_input(inputs);
   Indices rows(inputs);
@@ -39,17 +39,18 @@ SweepOrder::SweepOrder(Backend& backend, const Factor* factor, Grid grid, Index 
     const Index group = (grid.shuffled ? inputs - 1 - row : input) / grid.group_length(inputs);
     const Index place = scales_wait ? row : grid.shuffled ? inputs - 1 - row : input;
     const float step = input_steps.empty() ? 1 : input_steps[input];
-    const float weight = std::pow(step * pivots[row] / largest, 2.0F);
+    const float weight = std::pow(step * pivot_of_row[row] / largest, 2.0F);
     rows[place] = row;
     group_of_row[row] = group_of_input[input] = static_cast<std::int32_t>(group);
     step_of_row[row] = step;
     *cost.at<float>(kInverseStep, place) = 1 / step;
-    *cost.at<float>(kCertain, place) = weight * certainty(pivots[row], column_squares[row]);
+    *cost.at<float>(kCertain, place) = weight * certainty(pivot_of_row[row], column_squares[row]);
     *cost.at<float>(kBlurred, place) = weight - *cost.at<float>(kCertain, place);
   }
   order = backend.copy_of(view_of(input_of));
   groups = backend.copy_of(view_of(group_of_row));
   steps = backend.copy_of(view_of(step_of_row));
+  pivots = backend.copy_of(view_of(pivot_of_row));
   members = backend.copy_of(view_of(rows));
   costs = backend.copy_of(cost);
   groups_by_input = backend.copy_of(view_of(group_of_input));

@@ -15,6 +15,7 @@ struct SweepOrder {
   DeviceMatrix order;  ///< By row, as in Sweep.
   DeviceMatrix groups;
   DeviceMatrix steps;
+  DeviceMatrix pivots;
   DeviceMatrix members;  ///< As in ScaleSearch. Where scales wait, they are simply the rows.
   DeviceMatrix costs;
   DeviceMatrix groups_by_input;  ///< As in Packed.

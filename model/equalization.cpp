@@ -8,8 +8,6 @@
 namespace gptq {
 namespace {
 
-constexpr float kWidestRatio = 16;
-
 /// For each input of a stage, the element of its norm, or the output of its branch's first stage, that scales it and
 /// nothing else but other such inputs. Empty if there is none.
 std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
@@ -58,10 +56,14 @@ void scale_outputs(const HostStage& tensors, std::span<const float> factors) {
 
 }  // namespace
 
+bool can_equalize(const Architecture& model, const Stage& stage) {
+  return !feeders_of(model, stage).empty();
+}
+
 // A group's scale grows with Σ w² / step², and its loss with that times Σ pivot² · step². The product is least at
 // step = (w² / pivot²)^¼. A scale really follows the largest weight, which makes a lower power better.
 std::vector<float> choose_steps(const Architecture& model, const Stage& stage, std::span<const float> importance,
-                                std::span<const float> weight_squares, double power) {
+                                std::span<const float> weight_squares, Equalization how) {
   const std::vector<Index> feeders = feeders_of(model, stage);
   std::vector<float> steps(stage.inputs, 1);
   if (feeders.empty()) return steps;
@@ -71,12 +73,12 @@ std::vector<float> choose_steps(const Architecture& model, const Stage& stage, s
     sums[feeders[input]][1] += importance[input];
   }
   std::ranges::transform(feeders, steps.begin(), [&](Index feeder) {
-    return static_cast<float>(std::pow((sums[feeder][0] + 1e-30) / (sums[feeder][1] + 1e-30), power));
+    return static_cast<float>(std::pow((sums[feeder][0] + 1e-30) / (sums[feeder][1] + 1e-30), how.power));
   });
 
   std::vector<float> sorted = steps;
   std::ranges::nth_element(sorted, sorted.begin() + stage.inputs / 2);
-  for (float& step : steps) step = std::clamp(step / sorted[stage.inputs / 2], 1 / kWidestRatio, kWidestRatio);
+  for (float& step : steps) step = std::clamp(step / sorted[stage.inputs / 2], 1 / how.widest, how.widest);
   return steps;
 }
 

@@ -10,9 +10,18 @@
 
 namespace gptq {
 
-/// From each input's squared pivot and sum of squared weights. All ones where folding would not be exact.
+struct Equalization {
+  double power = 0;   ///< Zero is none.
+  float widest = 16;  ///< No step is further from the median than this factor.
+};
+
+/// Where folding is exact.
+bool can_equalize(const Architecture& model, const Stage& stage);
+
+/// From each input's sum of squared weights and its importance: its squared pivot, or its squared size where inputs are
+/// rounded too. All ones where it cannot.
 std::vector<float> choose_steps(const Architecture& model, const Stage& stage, std::span<const float> importance,
-                                std::span<const float> weight_squares, double power);
+                                std::span<const float> weight_squares, Equalization how);
 
 /// Leaves an equivalent layer whose steps are all ones. Returns whether any were not.
 bool fold_steps(const Architecture& model, std::span<const HostStage> layer);

@@ -2,8 +2,50 @@
 
 namespace gptq {
 
+namespace {
+
+RoundedInputs inputs_of(Backend& backend, const DeviceStage& tensors) {
+  RoundedInputs inputs{tensors.form.grid.value_or(Grid{}).inputs};
+  if (inputs.grid.is_stored()) {
+    inputs.levels = backend.allocate(DType::f32, 1, kInputLevels);
+    backend.copy(tensors.packed().input_levels, inputs.levels);
+  }
+  return inputs;
+}
+
+/// `target` has the same elements in the shape of `source`, but for padding.
+DeviceView in_strips(Backend& backend, DeviceView source, DeviceView target) {
+  if (source.empty()) return source;
+  const DeviceView strips = target.reshaped(target.size() / kStrip, kStrip);
+  Range rows;
+  for (const Range outputs : pieces_of({0, source.cols}, kStrip)) {
+    rows = {rows.end, rows.end + source.rows};
+    if (outputs.size() < kStrip) backend.zero(strips.row_block(rows));
+    backend.copy(source.col_block(outputs), strips.block(rows, {0, outputs.size()}));
+  }
+  return strips;
+}
+
+}  // namespace
+
+StageWeights keep_as_stored(Backend& backend, const DeviceStage& tensors) {
+  StageWeights weights{tensors.vectors, inputs_of(backend, tensors), {}, {.dense = tensors.dense()}, tensors.block};
+  if (!tensors.form.grid) return weights;
+  const Grid grid = *tensors.form.grid;
+  const Index padded = round_up(tensors.stage.outputs(), kStrip);
+  weights.block = backend.allocate(DType::u8, 1, DevicePacked::bytes(grid, tensors.stage.inputs, padded));
+  const DevicePacked source = tensors.packed();
+  const auto room = DevicePacked::within(weights.block, grid, tensors.stage.inputs, padded);
+  backend.copy(source.groups, room.groups);
+  weights.stored = {
+      .strips = {in_strips(backend, source.words, room.words), in_strips(backend, source.scales, room.scales),
+                 in_strips(backend, source.zeros, room.zeros), room.groups},
+      .grid = grid};
+  return weights;
+}
+
 StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute) {
-  StageWeights weights{tensors.vectors,
+  StageWeights weights{tensors.vectors, inputs_of(backend, tensors),
                        backend.allocate_operand(compute, tensors.stage.inputs, tensors.stage.outputs())};
   if (tensors.form.grid) {
     backend.dequantize(tensors.packed(), *tensors.form.grid, weights.matrix);
@@ -33,10 +75,17 @@ DeviceView Forward::input(const Stage& stage, const StageWeights& weights, Devic
   return normed;
 }
 
+DeviceView Forward::rounded(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceMatrix& room) const {
+  if (!weights.inputs.grid.rounds()) return x;
+  if (room.empty()) room = backend_.allocate_operand(compute_, x.rows, x.cols);
+  backend_.round_inputs({weights.inputs.grid, weights.inputs.levels, part_of(weights.vectors, stage, kSteps), x, room});
+  return room;
+}
+
 void Forward::run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
                   DeviceView target, KvCache* cache) const {
   DeviceMatrix normed;
-  const DeviceView x = input(stage, weights, source, normed);
+  const DeviceView x = rounded(stage, weights, input(stage, weights, source, normed), normed);
   if (stage.linears.empty()) return backend_.copy(x, target);
   if (stage.then == Then::add_to_residual && !stage.is_expert()) return close(stage, weights, x, target);
 
@@ -51,9 +100,19 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
     backend_.blend({.a = product, .cap = model_.logit_cap, .target = product});
 }
 
+std::vector<float> Forward::router_logits(const Stage& stage, const StageWeights& weights, DeviceView x) const {
+  const DeviceMatrix logits = backend_.allocate(DType::f32, x.rows, stage.outputs());
+  multiply(stage, weights, x, logits, Update::assign);
+  return backend_.values_of(logits);
+}
+
 void Forward::multiply(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView product,
                        Update update) const {
-  backend_.multiply({.a = x, .b = weights.matrix, .c = product, .update = update});
+  if (weights.matrix.empty()) {
+    backend_.multiply_thin({x, weights.stored.dense, weights.stored.strips, weights.stored.grid, product, update});
+  } else {
+    backend_.multiply({.a = x, .b = weights.matrix, .c = product, .update = update});
+  }
   if (stage.has_bias()) backend_.add_bias(part_of(weights.vectors, stage, kBias), product);
 }
 

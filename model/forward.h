@@ -7,13 +7,25 @@
 
 namespace gptq {
 
+/// How a stage's inputs are rounded. Their steps are among its vectors.
+struct RoundedInputs {
+  InputGrid grid;
+  DeviceMatrix levels;  ///< As in Packed.
+};
+
 /// A stage's weights, ready to run.
 struct StageWeights {
   DeviceMatrix vectors;  ///< As in StageTensors.
-  DeviceMatrix matrix;   ///< [inputs, outputs], in the compute type
+  RoundedInputs inputs;
+  DeviceMatrix matrix;  ///< [inputs, outputs], in the compute type; or else
+  ThinProduct stored;   ///< the weights' side of a product,
+  DeviceMatrix block;   ///< and its memory.
 };
 
+/// For many tokens at a time.
 StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute);
+/// For few, in f32. The weights take no more room than in their files.
+StageWeights keep_as_stored(Backend& backend, const DeviceStage& tensors);
 
 /// The forward pass of every architecture, one stage on one chunk of tokens at a time.
 /// The residual stream and logits are f32; everything between stages has the compute type.
@@ -27,13 +39,18 @@ class Forward {
     return attention_.make_cache(compute_, sequences, capacity);
   }
 
-  /// What the stage's linears see of `source`. `normed` receives the memory, if any is needed.
+  /// The stage's input from `source`, before any rounding. `normed` receives the memory, if any is needed.
   DeviceView input(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceMatrix& normed) const;
 
+  /// What its linears see of that input. `room` is used if it is not empty, and may hold `x` itself.
+  DeviceView rounded(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceMatrix& room) const;
+
   /// Without a cache, `runs` are whole sequences. With one, they are a single run that continues it.
-  /// A router's target gets its logits, and that of an expert's last stage its product.
+  /// The target of an expert's last stage gets its product. Not for a router.
   void run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
            DeviceView target, KvCache* cache = nullptr) const;
+  /// One row for each of x, which is the router's input.
+  [[nodiscard]] std::vector<float> router_logits(const Stage& stage, const StageWeights& weights, DeviceView x) const;
 
  private:
   void multiply(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView product, Update update) const;

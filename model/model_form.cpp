@@ -19,6 +19,24 @@ std::map<Grid, Index> weights_by_grid(const ModelForm& form, const Architecture&
   return weights;
 }
 
+// Checkpoints are recognized by a hash of this, so what a form does not use is left out.
+OrderedJson as_json(const Grid& grid) {
+  OrderedJson json{grid.bits, grid.group_size, grid.asymmetric, grid.shuffled};
+  if (const InputGrid inputs = grid.inputs; inputs.rounds() || grid.floating)
+    json.push_back({grid.floating, inputs.bits, inputs.per_token, inputs.asymmetric, inputs.floating});
+  return json;
+}
+
+Grid as_grid(const OrderedJson& json) {
+  Grid grid{json.at(0), json.at(1), json.at(2), json.at(3)};
+  if (json.size() > 4) {
+    const OrderedJson& rest = json[4];
+    grid.floating = rest.at(0);
+    grid.inputs = {rest.at(1), rest.at(2), rest.at(3), rest.at(4)};
+  }
+  return grid;
+}
+
 }  // namespace
 
 std::vector<Stage> ModelForm::stages(const Architecture& model, Index layer) const {
@@ -41,6 +59,12 @@ std::optional<Grid> ModelForm::usual_grid(const Architecture& model) const {
   return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
+bool ModelForm::any_grid(const std::function<bool(const Grid&)>& is_like) const {
+  return std::ranges::any_of(grids, [&](const LayerGrids& layer) {
+    return std::ranges::any_of(layer, [&](const auto& grid) { return grid && is_like(*grid); });
+  });
+}
+
 double ModelForm::mean_bits(const Architecture& model) const {
   Index bits = 0;
   Index count = 0;
@@ -53,7 +77,7 @@ double ModelForm::mean_bits(const Architecture& model) const {
 
 ModelForm ModelForm::distinct_layers() const {
   const std::set<LayerGrids> kinds(grids.begin(), grids.end());
-  ModelForm few{type, {kinds.begin(), kinds.end()}, rotated};
+  ModelForm few{type, {kinds.begin(), kinds.end()}, rotated, sparsities};
   if (!kinds.empty()) few.grids.push_back(*kinds.begin());  // the last layer does less than the others
   return few;
 }
@@ -62,9 +86,11 @@ void to_json(OrderedJson& json, const ModelForm& form) {
   json = {{"type", name_of(form.type)}, {"rotated", form.rotated}, {"grids", OrderedJson::array()}};
   for (const ModelForm::LayerGrids& layer : form.grids) {
     OrderedJson& stages = json["grids"].emplace_back();
-    for (const auto& grid : layer)
-      stages.push_back(grid ? OrderedJson{grid->bits, grid->group_size, grid->asymmetric, grid->shuffled}
-                            : OrderedJson());
+    for (const auto& grid : layer) stages.push_back(grid ? as_json(*grid) : OrderedJson());
+  }
+  for (const std::vector<Sparsity>& layer : form.sparsities) {
+    OrderedJson& stages = json["sparsities"].emplace_back();
+    for (const Sparsity sparsity : layer) stages.push_back({sparsity.pruned, sparsity.run});
   }
 }
 
@@ -73,8 +99,11 @@ void from_json(const OrderedJson& json, ModelForm& form) {
   for (const OrderedJson& layer : json.at("grids")) {
     ModelForm::LayerGrids& stages = form.grids.emplace_back();
     for (const OrderedJson& grid : layer)
-      stages.push_back(grid.is_null() ? std::nullopt
-                                      : std::optional(Grid{grid.at(0), grid.at(1), grid.at(2), grid.at(3)}));
+      stages.push_back(grid.is_null() ? std::nullopt : std::optional(as_grid(grid)));
+  }
+  for (const OrderedJson& layer : json.value("sparsities", OrderedJson::array())) {
+    std::vector<Sparsity>& stages = form.sparsities.emplace_back();
+    for (const OrderedJson& sparsity : layer) stages.push_back({sparsity.at(0), sparsity.at(1)});
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include <functional>
+
 #include "model/architecture.h"
 
 namespace gptq {
@@ -10,6 +12,7 @@ namespace gptq {
 struct WeightForm {
   DType type = DType::f32;
   std::optional<Grid> grid;
+  Sparsity sparsity;  ///< That a job is to give it. Files do not say.
 };
 
 /// How every stage of a model is stored. A stage's linears go together, as servers fuse them.
@@ -19,9 +22,13 @@ struct ModelForm {
   DType type = DType::f32;
   std::vector<LayerGrids> grids;  ///< By layer and stage. Empty for a model that is not quantized.
   bool rotated = false;           ///< The embedding and the head are not the source's.
+  /// By layer and stage; empty if nothing is pruned. A rehearsal's further layers repeat the last.
+  std::vector<std::vector<Sparsity>> sparsities;
 
   [[nodiscard]] WeightForm at(Index layer, std::size_t stage) const {
-    return {type, layer < std::ssize(grids) ? grids[layer][stage] : std::nullopt};
+    if (layer >= std::ssize(grids)) return {type};
+    return {type, grids[layer][stage],
+            sparsities.empty() ? Sparsity{} : sparsities[std::min(layer, std::ssize(sparsities) - 1)][stage]};
   }
 
   /// What quantizing produces for a layer. `model.layers` stands for the ends of the model.
@@ -30,6 +37,8 @@ struct ModelForm {
   [[nodiscard]] Index most_bytes(const Stage& stage, std::size_t index) const;
   /// The grid that the most weights are on.
   [[nodiscard]] std::optional<Grid> usual_grid(const Architecture& model) const;
+  /// Whether some stage has a grid like that.
+  [[nodiscard]] bool any_grid(const std::function<bool(const Grid&)>& is_like) const;
   /// Of the codes, over the weights that have one.
   [[nodiscard]] double mean_bits(const Architecture& model) const;
   /// One layer of each kind, and two at least. It needs as much memory as the whole.

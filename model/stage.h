@@ -76,6 +76,9 @@ struct Stage {
   }
 };
 
+/// An expert opens, and then closes.
+inline constexpr std::size_t kStagesOfExpert = 2;
+
 /// One tensor of a model's files among a stage's vectors.
 struct NamedVector {
   std::string name;

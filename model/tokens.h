@@ -30,4 +30,10 @@ inline Index longest_of(const Samples& samples) {
   return std::ssize(*std::ranges::max_element(samples, {}, &Tokens::size));
 }
 
+/// Samples to score.
+struct Windows {
+  Samples samples;
+  std::vector<Index> skipped;  ///< The first positions of each, whose predictions do not count.
+};
+
 }  // namespace gptq

@@ -147,9 +147,10 @@ void publish(const fs::path& finished, const fs::path& target) {
   File::folder_of(target).sync();
 }
 
-void publish_contents(const fs::path& target, std::string_view contents) {
+void publish_contents(const fs::path& target, std::string_view contents, const fs::path& drafts) {
   fs::create_directories(target.parent_path());
-  const fs::path draft = fmt::format("{}.{}.incomplete", target, getpid());
+  const fs::path draft =
+      drafts.empty() ? fs::path(fmt::format("{}.{}.incomplete", target, getpid())) : drafts / "text.part";
   write_file(draft, contents);
   publish(draft, target);
 }

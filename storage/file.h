@@ -83,8 +83,9 @@ void write_file(const fs::path& path, std::string_view contents);
 /// Renames a finished file so that after any crash `target` is either untouched or complete.
 void publish(const fs::path& finished, const fs::path& target);
 
-/// Makes a file and its folders, whole or not at all, also if other processes make it at the same time.
-void publish_contents(const fs::path& target, std::string_view contents);
+/// Makes a file and its folders, whole or not at all, also if other processes make it at the same time. The draft is
+/// written beside it, or in `drafts`, a folder that this process has to itself.
+void publish_contents(const fs::path& target, std::string_view contents, const fs::path& drafts = {});
 
 /// Removes a file, if it is there, before anything that is done later reaches the disk.
 void remove_durably(const fs::path& path);

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <condition_variable>
 #include <mutex>
 #include <random>
 
 #include "kernels/error.h"
+#include "storage/pause.h"
 
 namespace gptq {
 namespace {
@@ -83,10 +83,7 @@ void FolderLock::renew(Index beat) const {
 }
 
 void FolderLock::keep_renewing(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any pause;
-  for (Index beat = 1; !pause.wait_for(lock, stop, kRenewal, [&] { return stop.stop_requested(); }); ++beat) {
+  for (Index beat = 1; pause_for(kRenewal, stop); ++beat) {
     try {
       lost_ = !read_record(path_).starts_with(name_);
       if (lost_) return;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "kernels/error.h"
+#include "model/suggestion.h"
 #include "storage/hub/snapshot.h"
 
 namespace gptq {
@@ -22,8 +23,8 @@ class Folder final : public ModelFiles {
   std::vector<std::string> files_;
 };
 
-std::string full_name(const std::string& model) {
-  static const std::map<std::string, std::string> short_names{
+const std::map<std::string, std::string>& short_names() {
+  static const std::map<std::string, std::string> names{
       {"falcon-180b", "tiiuae/falcon-180B"},
       {"falcon-40b", "tiiuae/falcon-40b"},
       {"falcon-40b-instruct", "tiiuae/falcon-40b-instruct"},
@@ -32,8 +33,23 @@ std::string full_name(const std::string& model) {
       {"smollm2-135m-instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"smollm2-360m-instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"},
   };
-  const auto found = short_names.find(lower_case(model));
-  return found == short_names.end() ? model : found->second;
+  return names;
+}
+
+std::string full_name(const std::string& model) {
+  const auto found = short_names().find(lower_case(model));
+  return found == short_names().end() ? model : found->second;
+}
+
+/// The models that are known by name, and the folders beside the one that was named.
+std::vector<std::string> names_like(const fs::path& model) {
+  std::vector<std::string> names;
+  for (const auto& [brief, full] : short_names()) names.insert(names.end(), {brief, full});
+  std::error_code missing;
+  for (const fs::path& folder : fs::directory_iterator(model.has_parent_path() ? model.parent_path() : ".", missing)) {
+    if (fs::exists(folder / "config.json", missing)) names.push_back(model.parent_path() / folder.filename());
+  }
+  return names;
 }
 
 }  // namespace
@@ -54,8 +70,14 @@ std::unique_ptr<Bytes> ModelFiles::peek(const std::string& file) {
 std::unique_ptr<ModelFiles> open_model(const std::string& model, const std::string& revision) {
   if (fs::is_directory(model)) return std::make_unique<Folder>(model);
   if (fs::exists(model)) throw InputError("{} is a file. Name the model's folder, the one with config.json.", model);
-  if (!is_repository_id(full_name(model))) throw InputError("{}: no such folder", model);
-  return open_snapshot(full_name(model), revision);
+  try {
+    if (!is_repository_id(full_name(model))) throw InputError("{}: no such folder.", model);
+    return open_snapshot(full_name(model), revision);
+  } catch (const InputError& error) {
+    const std::vector<std::string> names = names_like(model);
+    throw InputError("{}{}", error.what(),
+                     std::ranges::count(names, full_name(model)) > 0 ? "" : suggestion(model, names));
+  }
 }
 
 std::vector<std::string> list_files(const fs::path& folder) {

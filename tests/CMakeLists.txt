@@ -11,16 +11,18 @@ add_executable(gptq-dist-tests
   chunk_store_test.cpp hosts_test.cpp memory_test.cpp pytorch_test.cpp
   architecture_test.cpp bad_input_test.cpp conformance_test.cpp corpus_test.cpp forward_test.cpp hub_test.cpp
   machine_test.cpp output_test.cpp quantize_test.cpp resume_test.cpp solver_test.cpp tokenizer_test.cpp
-  chat_test.cpp experts_test.cpp faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp)
+  chat_test.cpp experts_test.cpp faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp
+  eval_test.cpp first_use_test.cpp protocols_test.cpp schemes_test.cpp)
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
-  GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}")
+  GPTQ_CMAKE="${CMAKE_COMMAND}" GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}")
 # Optimizing the tests themselves takes longer than running them, but for the one that multiplies in Eigen.
 target_compile_options(gptq-dist-tests PRIVATE -O0)
 set_source_files_properties(solver_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(gptq-dist-tests PRIVATE
   gptq_coordinator gptq_random_model GTest::gmock_main Eigen3::Eigen hwy::hwy OpenSSL::Crypto ZLIB::ZLIB
   PkgConfig::HTTPLIB)
+set_target_properties(gptq-dist-tests PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 add_dependencies(gptq-dist-tests gptq-dist)
 
 if(TARGET gptq-dist-nccl)
@@ -33,7 +35,8 @@ add_test(NAME Program.LinksNothingOfCuda COMMAND ldd $<TARGET_FILE:gptq-dist>)
 set_tests_properties(Program.LinksNothingOfCuda PROPERTIES FAIL_REGULAR_EXPRESSION "libcuda|libcublas|libcusolver|libnccl")
 
 include(GoogleTest)
-gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+  PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_WAIT_POLICY=passive)  # tests share the cores
 # The products of a CPU that has neither AVX-512 nor bf16.
 gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST TEST_SUFFIX .OnAvx2
   TEST_FILTER "*Avx2_multiply*:*Avx2_accumulate*:Solver.Gives*:Quantize.MoreBits*"

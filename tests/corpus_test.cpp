@@ -11,10 +11,6 @@ namespace {
 using testing::Each;
 using testing::SizeIs;
 
-Tokenizer tokenizer_named(const std::string& name) {
-  return Tokenizer::parse(read_file(fixtures() / "tokenizers" / name / "tokenizer.json"), name);
-}
-
 std::string replaced(const std::string& text, const char* from, const char* to) {
   return std::regex_replace(text, std::regex(from), to);
 }
@@ -84,17 +80,6 @@ TEST_F(Corpora, EveryWindowStartsWithOneBosAndNeverTwo) {
     EXPECT_EQ(window.front(), tokenizer_.bos());
     EXPECT_EQ(std::ranges::adjacent_find(window, [&](Token a, Token b) { return a == b && a == tokenizer_.bos(); }),
               window.end());
-  }
-}
-
-TEST_F(Corpora, ScoringWindowsAreTheWholeTextCutInOrder) {
-  const std::string text = some_text(30000);
-  const Tokens whole = tokenizer_.encode(text);
-  for (const Index count : {Index{3}, Index{1} << 24}) {
-    Corpus corpus(Lines(write("a.txt", text)));
-    const Samples windows = consecutive_windows(corpus, tokenizer_, {count, 100});
-    ASSERT_THAT(windows, SizeIs(std::min(count, std::ssize(whole) / 100)));
-    EXPECT_EQ(windows[2], Tokens(whole.begin() + 200, whole.begin() + 300));
   }
 }
 

@@ -39,13 +39,34 @@ TEST_F(EmulatedGpu, IsChosenByDefaultAndQuantizesAsWellAsTheCpu) {
 }
 
 TEST_F(EmulatedGpu, RunsEveryRecipe) {
-  for (const std::string options : {"best --asym", "classic --act-order", "rtn", "default --target-bits 3.5"}) {
-    const std::string name = options.substr(0, options.find(' '));
+  for (const std::string options : {"best --asym", "classic --act-order", "rtn", "default --target-bits 3.5",
+                                    "default --scheme w4a8 --activations tensor --sparsity 2:4"}) {
+    const std::string name = std::to_string(options.size());
     quantize(name, "--recipe " + options);
     const ScopedVariable no_gpu("CUDA_VISIBLE_DEVICES", "");
     quantize(name + "_on_cpu", "--recipe " + options);
     const double wanted = divergence_of(name + "_on_cpu");
     EXPECT_NEAR(divergence_of(name), wanted, 0.25 * wanted) << options;
+  }
+}
+
+TEST_F(EmulatedGpu, GeneratesTheCpusTokensFromPackedWeights) {
+  const std::string command = "generate on_cpu --prompt 'the layer' --tokens 6 --check --json";
+  const Outcome outcome = run(command);
+  ASSERT_EQ(outcome.code, 0) << outcome.log;
+  EXPECT_EQ(outcome.json()["token_ids"], run(command + " --device cpu").json()["token_ids"]);
+}
+
+TEST_F(EmulatedGpu, RunsTheOtherKindsOfLayer) {
+  write("tokens.jsonl", as_json_lines(random_samples({30, 30}, 48)));
+  for (const std::string family : {"gemma2", "gpt2", "mixtral", "t5"}) {
+    const std::string model = fixtures() / "models" / family;
+    const Outcome outcome = run(fmt::format("quantize '{}' --calibration tokens.jsonl -o {}", model, family));
+    ASSERT_EQ(outcome.code, 0) << outcome.log;
+    const std::string command = fmt::format("eval {} --reference '{}' --text tokens.jsonl --json", family, model);
+    const char* figure = family == "t5" ? "relative_error" : "kl";
+    const double wanted = run(command + " --device cpu").json()[figure];
+    EXPECT_NEAR(run(command).json()[figure], wanted, 0.02 * wanted) << family;
   }
 }
 
@@ -95,6 +116,12 @@ TEST_F(EmulatedGpu, AnUnusableCardIsAnErrorAndNotDaysOnTheCpu) {
   EXPECT_EQ(outcome.code, 1);
   EXPECT_THAT(outcome.errors(),
               testing::ElementsAre(testing::AllOf(HasSubstr("sm_75 or newer"), HasSubstr("--device cpu"))));
+}
+
+TEST_F(EmulatedGpu, AnOldDriverIsNamedWithWhatToDo) {
+  const ScopedVariable old("EMULATED_DRIVER", "11080");
+  EXPECT_THAT(run("doctor").errors(),
+              testing::ElementsAre(testing::AllOf(HasSubstr("CUDA 11.8"), HasSubstr("cuda-compat"))));
 }
 
 }  // namespace

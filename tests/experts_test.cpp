@@ -79,6 +79,21 @@ TEST_F(Experts, OfALayerShareOneWidthAndResume) {
   EXPECT_TRUE(weights_of("out") == unbroken);
 }
 
+TEST_F(Experts, DealtToRanksGetWhatTheyGetOnOne) {
+  for (const std::string options : {"--bits 4", "--target-bits 3.5", "--scheme w4a8 --activations tensor"}) {
+    ASSERT_EQ(shell("rm -rf alone dealt").code, 0);
+    quantize("alone", options);
+    quantize("dealt", options, 3);
+    EXPECT_NEAR(divergence_of("dealt"), divergence_of("alone"), 0.5 * divergence_of("alone")) << options;
+  }
+}
+
+TEST_F(Experts, CalibrateOnTheirOwnText) {
+  quantize("out");
+  ASSERT_EQ(run("quantize model --calibration self --samples 8 --seq-len 64").code, 0);
+  EXPECT_LT(divergence_of("model-gptq"), 5 * divergence_of("out"));
+}
+
 using Encoder = WithProgram;
 
 TEST_F(Encoder, IsScoredByItsStatesAndKeepsItsDecoder) {

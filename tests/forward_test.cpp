@@ -4,6 +4,7 @@
 #include "tests/support/program.h"
 #include "worker/evaluate.h"
 #include "worker/generate.h"
+#include "worker/own_texts.h"
 
 namespace gptq::test {
 namespace {
@@ -83,7 +84,7 @@ TEST_P(ForwardPass, LogitsMatchTransformers) {
 TEST_P(ForwardPass, WithoutRoundingNoTransformChangesTheLogits) {
   copy_as_float32();
   write("tokens.jsonl", as_json_lines(random_samples({30, 30, 30, 17}, 48)));
-  for (const std::string options : {"--recipe=best", "--equalize"}) {
+  for (const std::string options : {"--recipe=best", "--equalize", "--activations=tensor"}) {
     quantize("out" + options, options + " --skip .");
     EXPECT_FALSE(weights_of("out" + options) == weights_of("model"));
     EXPECT_LT(
@@ -100,11 +101,13 @@ TEST_P(ForwardPass, EveryRecipeKeepsThemCloseAtEightBits) {
   const auto size = [](const std::vector<float>& values) {
     return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
   };
-  for (const std::string recipe : {"default", "best", "classic", "rtn"}) {
-    quantize(recipe, "--bits 8 --group-size 8 --recipe " + recipe, recipe == "best" ? 2 : 0);
-    std::vector<float> difference = logits_of({expected<Token>("input_ids")}, at(recipe));
+  for (const std::string recipe : {"default", "best", "classic", "rtn", "default --activations token"}) {
+    fs::remove_all(at("out"));
+    quantize("out", "--bits 8 --group-size 8 --recipe " + recipe, recipe == "best" ? 2 : 0);
+    std::vector<float> difference = logits_of({expected<Token>("input_ids")}, at("out"));
     std::ranges::transform(difference, wanted, difference.begin(), std::minus());
-    EXPECT_THAT(size(difference) / size(wanted), testing::AllOf(testing::Gt(1e-4), testing::Lt(0.1))) << recipe;
+    const double most = model_.mlp.mixture.experts > 0 ? 0.2 : 0.1;  // a token may change its experts
+    EXPECT_THAT(size(difference) / size(wanted), testing::AllOf(testing::Gt(1e-4), testing::Lt(most))) << recipe;
   }
 }
 
@@ -117,10 +120,27 @@ TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
   EXPECT_LT(largest_difference(of_start, model_.is_encoder() ? logits_of({start}) : expected<float>("logits")), 1e-3);
 }
 
+TEST_P(ForwardPass, GreedyDecodingTakesTheLikeliestTokensOfTheWholePass) {
+  if (model_.is_encoder()) GTEST_SKIP() << "it writes no text";
+  Tokens text = expected<Token>("input_ids");
+  text.resize(9);
+  {
+    const auto feed = open_feed(*backend_, &weights_);
+    Decoder decoder({*backend_, alone_}, model_, weights_.form(), *feed, 40, Decoder::Texts::one);
+    Generator generator(*backend_, decoder, text, {});
+    while (text.size() < 40) text.push_back(generator.next());
+  }
+  const auto logits = logits_of({text});
+  for (Index row = 8; row < 39; ++row) {
+    const auto own = std::span(logits).subspan(row * model_.vocabulary, model_.vocabulary);
+    EXPECT_NEAR(own[text[row + 1]], std::ranges::max(own), 1e-3) << row;
+  }
+}
+
 // Under the right distribution, Σ (log p(token) + entropy) stays within a few standard deviations of zero. Tokens
 // drawn with a wrong cache are far less likely under the whole pass.
 TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
-  if (model_.is_encoder() || model_.mlp.mixture.experts > 0) GTEST_SKIP() << "it writes no text";
+  if (model_.is_encoder()) GTEST_SKIP() << "it writes no text";
   const WritingJob job{model_, weights_.form().type, Samples(12, {1, 2}), 40, 5};
   const Samples texts =
       write_texts({*backend_, alone_}, job, *open_feed(*backend_, &weights_), [](double /*fraction*/) {});

@@ -18,12 +18,6 @@ class Recipes : public WithProgram {
   [[nodiscard]] TensorTable tensors_of(const std::string& folder) const {
     return read_safetensors_header(File::open(at(folder) / "model.safetensors"));
   }
-
-  double divergence_with(const std::string& options, int ranks = 0) const {
-    fs::remove_all(at("out"));
-    quantize("out", options, ranks);
-    return divergence_of("out");
-  }
 };
 
 TEST_F(Recipes, EachBeatsTheSimplerOne) {

@@ -15,7 +15,9 @@ class MpiCommunicator final : public Communicator {
 
   [[nodiscard]] std::string name() const override { return staging_.empty() ? "MPI" : "MPI through host memory"; }
 
-  void broadcast(DeviceView matrix) override { broadcast_from(0, matrix); }
+  void broadcast_from(int owner, DeviceView matrix) override {
+    on_host(matrix, rank() == owner, rank() != owner, [&](HostView bytes) { world_.broadcast(bytes.span(), owner); });
+  }
 
   void sum(DeviceView matrix) override {
     on_host(matrix, true, true, [&](HostView bytes) { world_.sum(bytes.span<float>()); });
@@ -27,10 +29,6 @@ class MpiCommunicator final : public Communicator {
   }
 
  private:
-  void broadcast_from(int owner, DeviceView matrix) {
-    on_host(matrix, rank() == owner, rank() != owner, [&](HostView bytes) { world_.broadcast(bytes.span(), owner); });
-  }
-
   template <class Collective>
   void on_host(DeviceView matrix, bool sends, bool receives, Collective collective) {
     const Index bytes = matrix.bytes();

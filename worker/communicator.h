@@ -17,8 +17,8 @@ class Communicator : public RowSharing {
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
   [[nodiscard]] virtual std::string name() const { return "none"; }
 
-  /// From the root.
-  virtual void broadcast(DeviceView /*matrix*/) {}
+  virtual void broadcast_from(int /*owner*/, DeviceView /*matrix*/) {}
+  void broadcast(DeviceView matrix) { broadcast_from(0, matrix); }
   /// f32. Every rank gets the same bits.
   virtual void sum(DeviceView /*matrix*/) {}
 

@@ -21,6 +21,15 @@ Embedder::Embedder(Worker worker, WeightFeed& feed, const Architecture& model, D
   worker.ranks.broadcast(vectors_);
 }
 
+void Embedder::fetch_rows(WeightFeed& feed, Tokens tokens) {
+  std::ranges::sort(tokens);
+  for (Token row = 0; row < std::ssize(tokens); ++row) row_of_[tokens[row]] = row;
+  const HostMatrix rows = host_matrix(table_.type, std::ssize(tokens), table_.cols);
+  feed.read_rows(model_.embeddings().front(), tokens, rows);
+  table_ = {};
+  table_ = backend_.copy_of(rows);
+}
+
 void Embedder::embed(const Tokens& tokens, std::span<const Run> runs, Index first_position, DeviceView target) const {
   const Architecture::Input& input = model_.input;
   const Stage entry = model_.entry();

@@ -12,6 +12,9 @@ class Embedder {
   Embedder(Worker worker, WeightFeed& feed, const Architecture& model, DType stored, const Tokens& tokens,
            Index longest, const std::optional<Rotation>& rotation);
 
+  /// Holds the rows of these tokens from now on, for a rank that has the feed to itself and no rotation.
+  void fetch_rows(WeightFeed& feed, Tokens tokens);
+
   /// target: f32 [tokens, hidden]. Each sequence of the `runs` starts at `first_position`.
   void embed(const Tokens& tokens, std::span<const Run> runs, Index first_position, DeviceView target) const;
 

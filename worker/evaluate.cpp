@@ -20,18 +20,19 @@ std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scor
 }
 
 Scores evaluate(Worker worker, std::span<const ModelToScore> models, std::span<WeightFeed* const> feeds,
-                const Samples& samples, const Placement& placement, const std::function<void()>& after_layer) {
+                const Windows& windows, const Placement& placement, const std::function<void()>& after_layer) {
+  constexpr Index kLogitRows = 256;
   std::vector<std::unique_ptr<HiddenStates>> states;
   for (std::size_t i = 0; i < models.size(); ++i)
-    states.push_back(run_layers(worker, models[i], samples, placement, *feeds[i], after_layer));
+    states.push_back(run_layers(worker, models[i], windows.samples, placement, *feeds[i], after_layer));
   std::deque<Logits> logits;
   for (std::size_t i = 0; i < models.size(); ++i) {
     const Architecture& model = models[i].model;
     logits.emplace_back(worker.backend, model, *states[i],
-                        receive_weights(worker, *feeds[i], model.head(), {models[i].form.type}, DType::f32));
+                        receive_weights(worker, *feeds[i], model.head(), {models[i].form.type}, DType::f32),
+                        kLogitRows);
   }
-  return sum_over_ranks(worker,
-                        score_chunks(worker.backend, logits.front(), logits.size() > 1 ? &logits.back() : nullptr));
+  return score_all(worker, logits.front(), logits.size() > 1 ? &logits.back() : nullptr, windows.skipped);
 }
 
 }  // namespace gptq

@@ -18,6 +18,6 @@ std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scor
 
 /// Collective: scores the first model, against the second if there is one. Logits exist only a few rows at a time.
 Scores evaluate(Worker worker, std::span<const ModelToScore> models, std::span<WeightFeed* const> feeds,
-                const Samples& samples, const Placement& placement, const std::function<void()>& after_layer);
+                const Windows& windows, const Placement& placement, const std::function<void()>& after_layer);
 
 }  // namespace gptq

@@ -1,110 +1,73 @@
 #include "worker/generate.h"
 
-#include <random>
+#include <cmath>
 
-#include "worker/embedder.h"
+#include "kernels/error.h"
+#include "kernels/host_math.h"
 
 namespace gptq {
 namespace {
 
-/// Enough rows that the products, and not the reading of the weights, take the time.
-constexpr Index kTextsTogether = 128;
+constexpr Index kPromptTokensAtOnce = 64;
 
-/// A whole model on the device, taking one token of each text at a time.
-class Decoder {
- public:
-  Decoder(Worker worker, const WritingJob& job, WeightFeed& feed)
-      : backend_(worker.backend),
-        model_(job.model),
-        head_(job.model.head()),
-        forward_(backend_, model_, model_.compute_type(backend_.traits(), job.stored), job.length),
-        embedder_(worker, feed, model_, job.stored, first_tokens(model_.vocabulary), job.length, std::nullopt) {
-    const auto receive = [&](const Stage& stage) {
-      return receive_weights(worker, feed, stage, {job.stored}, forward_.compute_type());
-    };
-    for (Index layer = 0; layer < model_.layers; ++layer) {
-      for (const Stage& stage : stages_.emplace_back(model_.stages(layer))) weights_.push_back(receive(stage));
-    }
-    weights_.push_back(receive(head_));
+/// Rules out all but the likeliest tokens that hold `top_p` of the probability.
+void keep_nucleus(std::vector<float>& logits, Sampling sampling) {
+  const float largest = std::ranges::max(logits);
+  const auto weight = [&](float logit) { return std::exp((logit - largest) / sampling.temperature); };
+  double left = 0;
+  for (const float logit : logits) left += sampling.top_p * weight(logit);
+  std::vector<float> heap = logits;
+  std::ranges::make_heap(heap);
+  float least = largest;
+  for (; left > 0 && !heap.empty(); heap.pop_back()) {
+    std::ranges::pop_heap(heap);
+    least = heap.back();
+    left -= weight(least);
   }
-
-  void start(Index texts, Index length) {
-    caches_.clear();
-    for (Index layer = 0; layer < model_.layers; ++layer) caches_.push_back(forward_.make_cache(texts, length));
-  }
-
-  /// Replaces each text's last token by one drawn to follow it.
-  void step(Tokens& tokens, float temperature, const std::vector<float>& uniforms) {
-    const Run run{std::ssize(tokens), 1};
-    const DeviceMatrix ids = backend_.allocate(DType::i32, 1, run.sequences);
-    std::array<DeviceMatrix, kBuffers> buffers{backend_.allocate(DType::f32, run.sequences, model_.hidden)};
-    embedder_.embed(tokens, {&run, 1}, caches_.front().length, buffers[kResidual]);
-
-    auto weights = weights_.begin();
-    for (const std::vector<Stage>& layer : stages_) {
-      for (const Stage& stage : layer) {
-        if (stage.target != kResidual)
-          buffers[stage.target] = backend_.allocate_operand(forward_.compute_type(), run.sequences, stage.result_width);
-        forward_.run(stage, *weights++, {&run, 1}, buffers[stage.source], buffers[stage.target], &caches_[stage.layer]);
-      }
-    }
-    const DeviceMatrix logits = backend_.allocate_operand(DType::f32, run.sequences, model_.vocabulary);
-    forward_.run(head_, *weights, {}, buffers[kResidual], logits);
-    backend_.sample(logits, 1 / temperature, backend_.copy_of(view_of(uniforms)), ids);
-    backend_.download(ids, view_of(tokens));
-  }
-
- private:
-  Backend& backend_;
-  const Architecture& model_;
-  std::vector<std::vector<Stage>> stages_;
-  Stage head_;
-  Forward forward_;
-  Embedder embedder_;
-  std::vector<StageWeights> weights_;
-  std::vector<KvCache> caches_;
-};
-
-Samples write_batch(Decoder& decoder, const WritingJob& job, Range batch, const std::function<void()>& after_step) {
-  Samples texts(job.prompts.begin() + batch.begin, job.prompts.begin() + batch.end);
-  std::vector<std::mt19937> randoms;
-  for (Index text = batch.begin; text < batch.end; ++text) {
-    std::seed_seq seed{job.seed, job.seed >> 32U, static_cast<std::uint64_t>(text)};
-    randoms.emplace_back(seed);
-  }
-  decoder.start(batch.size(), job.length);
-  Tokens tokens(texts.size());
-  std::vector<float> uniforms(texts.size());
-  for (Index position = 0; position + 1 < job.length; ++position) {
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-      tokens[i] = texts[i][position];
-      uniforms[i] = static_cast<float>(randoms[i]() >> 8U) * 0x1p-24F;  // the standard's distributions are not portable
-    }
-    decoder.step(tokens, job.temperature, uniforms);
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-      if (std::ssize(texts[i]) == position + 1) texts[i].push_back(tokens[i]);
-    }
-    after_step();
-  }
-  return texts;
+  std::ranges::replace_if(
+      logits, [&](float logit) { return logit < least; }, -INFINITY);
 }
 
 }  // namespace
 
-Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed,
-                    const std::function<void(double)>& on_progress) {
-  Decoder decoder(worker, job, feed);
-  const Range own = share_of(std::ssize(job.prompts), worker.ranks.rank(), worker.ranks.size());
-  const Index batches = ceil_div(own.size(), kTextsTogether);
-  double steps = 0;
-  const auto after_step = [&] { on_progress(++steps / static_cast<double>(batches * (job.length - 1))); };
-  Samples texts;
-  for (Index batch = 0; batch < batches; ++batch) {
-    const Range part = share_of(own.size(), batch, batches);
-    std::ranges::move(write_batch(decoder, job, {own.begin + part.begin, own.begin + part.end}, after_step),
-                      std::back_inserter(texts));
+Generator::Generator(Backend& backend, Decoder& decoder, const Tokens& prompt, Sampling sampling)
+    : backend_(backend), decoder_(decoder), sampling_(sampling), random_(sampling.seed) {
+  decoder.start(1);
+  for (const Range piece : pieces_of({0, std::ssize(prompt)}, kPromptTokensAtOnce)) {
+    logits_ = {};
+    logits_ = decoder.step({prompt.begin() + piece.begin, prompt.begin() + piece.end});
   }
-  return texts;
+}
+
+Token Generator::next() {
+  if (!unread_.empty()) {
+    logits_ = {};
+    logits_ = decoder_.step(unread_);
+  }
+  std::vector<float> logits = backend_.values_of(logits_);
+  if (!all_finite(view_of(logits))) throw Error("the model's logits are infinite or NaN");
+  unread_ = {sampling_.temperature > 0 ? draw(std::move(logits))
+                                       : static_cast<Token>(std::ranges::max_element(logits) - logits.begin())};
+  return unread_.front();
+}
+
+Token Generator::draw(std::vector<float> logits) {
+  if (sampling_.top_p < 1) keep_nucleus(logits, sampling_);
+  const std::vector<float> uniform{uniform_of(random_())};
+  Tokens drawn(1);
+  const DeviceMatrix id = backend_.allocate(DType::i32, 1, 1);
+  backend_.sample(backend_.copy_of(view_of(logits)), static_cast<float>(1 / sampling_.temperature),
+                  backend_.copy_of(view_of(uniform)), id);
+  backend_.download(id, view_of(drawn));
+  // Rounding can carry a draw past the last token that has any probability.
+  while (std::isinf(logits[drawn[0]])) --drawn[0];
+  return drawn[0];
+}
+
+void Generator::score(Scores& scores) const {
+  const DeviceMatrix row = backend_.allocate(DType::f32, 1, kScoreColumns);
+  backend_.score(logits_, {}, backend_.copy_of(view_of(unread_)), row);
+  scores.add_position(backend_.values_of(row).data(), true);
 }
 
 }  // namespace gptq

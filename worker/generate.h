@@ -1,24 +1,43 @@
 #pragma once
 
-#include <functional>
+#include <random>
 
-#include "worker/weight_feed.h"
+#include "worker/decoder.h"
+#include "worker/scores.h"
 
 namespace gptq {
 
-/// Texts for a model to write, each from its own start and with its own random numbers.
-struct WritingJob {
-  Architecture model;
-  DType stored = DType::f32;
-  Samples prompts;
-  Index length = 0;  ///< Of every text, its prompt included.
+struct Sampling {
+  double temperature = 0;  ///< Zero always takes the likeliest token.
+  double top_p = 1;        ///< Only the likeliest tokens that have this much probability together are drawn from.
   std::uint64_t seed = 0;
-  float temperature = 1;
 };
 
-/// Collective: the texts of this rank's consecutive share of the prompts. The whole model is held on the device.
-/// `on_progress` gets the fraction that is done.
-Samples write_texts(Worker worker, const WritingJob& job, WeightFeed& feed,
-                    const std::function<void(double)>& on_progress);
+/// Continues one text, a token at a time.
+class Generator {
+ public:
+  /// Reads the prompt, which must not be empty. The decoder must have room for it and all the tokens that are asked
+  /// for.
+  Generator(Backend& backend, Decoder& decoder, const Tokens& prompt, Sampling sampling);
+
+  Token next();
+  /// Adds the token that was returned last.
+  void score(Scores& scores) const;
+
+ private:
+  [[nodiscard]] Token draw(std::vector<float> logits);
+
+  Backend& backend_;
+  Decoder& decoder_;
+  Sampling sampling_;
+  std::mt19937_64 random_;
+  DeviceMatrix logits_;
+  Tokens unread_;
+};
+
+/// In [0, 1). The standard's distributions differ from one library to another.
+inline float uniform_of(std::uint32_t random_bits) {
+  return static_cast<float>(random_bits >> 8U) * 0x1p-24F;
+}
 
 }  // namespace gptq

@@ -49,26 +49,33 @@ std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, 
   return chunks;
 }
 
-std::array<Index, kBuffers> buffer_widths(const Architecture& model) {
-  std::array<Index, kBuffers> widths{};
+std::vector<Index> store_widths(const Architecture& model, StreamShape shape) {
+  std::vector<Index> widths(kBuffers);
   for (const Stage& stage : model.stages()) widths[stage.target] = std::max(widths[stage.target], stage.result_width);
+  widths.resize(kSecondBranch + shape.experts_together, Index{widths[kSecondBranch]});
   return widths;
 }
 
 HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
-                           const Placement& placement, std::optional<Index> chunk_tokens)
+                           const Placement& placement, StreamShape shape)
     : worker_(worker),
       model_(model),
       samples_(samples),
-      chunks_(make_chunks(samples, worker.ranks, chunk_tokens.value_or(worker.backend.traits().chunk_tokens))),
+      chunks_(make_chunks(samples, worker.ranks, shape.chunk_tokens.value_or(worker.backend.traits().chunk_tokens))),
       forward_(worker.backend, model, compute, longest_of(samples)),
-      routing_(model.mlp.mixture) {
-  const auto widths = buffer_widths(model);
-  for (const Buffer buffer : {kResidual, kFirstBranch, kSecondBranch}) {
-    if (widths[buffer] == 0) continue;
-    buffers_[buffer].emplace(worker.backend, buffer == kResidual ? DType::f32 : compute, rows_of(chunks_),
-                             widths[buffer], placement);
+      routing_(model.mlp.mixture),
+      experts_together_(shape.experts_together),
+      stores_(kSecondBranch + experts_together_) {
+  const std::vector<Index> widths = store_widths(model, shape);
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    if (widths[i] > 0)
+      stores_[i].emplace(worker.backend, i == kResidual ? DType::f32 : compute, rows_of(chunks_), widths[i], placement);
   }
+}
+
+ChunkStore& HiddenStates::store_of(const Stage& stage, Buffer buffer) {
+  return stores_[buffer + (stage.is_expert() && buffer == kSecondBranch ? stage.expert % experts_together_ : 0)]
+      .value();
 }
 
 void HiddenStates::embed(DType stored, WeightFeed& feed, const std::optional<Rotation>& rotation) {
@@ -98,10 +105,10 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
   std::optional<ExpertPass> routed;
   std::optional<ChunkPass> stored;
   if (gathers) {
-    routed.emplace(worker_.backend, buffers_[stage.source].value(), stage.inputs, Access::read,
+    routed.emplace(worker_.backend, store_of(stage, stage.source), stage.inputs, Access::read,
                    routing_.of(stage.expert));
   } else {
-    stored.emplace(buffers_[stage.source].value(), stage.source == kResidual ? model_.hidden : stage.inputs,
+    stored.emplace(store_of(stage, stage.source), stage.source == kResidual ? model_.hidden : stage.inputs,
                    Access::read);
   }
   Index left = stage.is_expert() ? std::ssize(routing_.of(stage.expert).tokens) : token_count(samples_);
@@ -114,10 +121,12 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
   }
 }
 
-DeviceMatrix HiddenStates::hessian(const Stage& stage, const DeviceMatrix& vectors, float sink_weight) {
+DeviceMatrix HiddenStates::hessian(const Stage& stage, const StageWeights& weights, float sink_weight) {
   DeviceMatrix sum = worker_.backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
   worker_.backend.zero(sum);
-  visit_inputs(stage, vectors, [&](const Chunk& chunk, DeviceView x) {
+  visit_inputs(stage, weights.vectors, [&](const Chunk& chunk, DeviceView exact) {
+    DeviceMatrix room;
+    const DeviceView x = forward_.rounded(stage, weights, exact, room);
     // Attention reads the residual, so its x is a copy.
     if (stage.then == Then::attend)
       scale_first_tokens(worker_.backend, chunk, x, [&](float length) { return std::sqrt(1 + sink_weight * length); });
@@ -127,54 +136,55 @@ DeviceMatrix HiddenStates::hessian(const Stage& stage, const DeviceMatrix& vecto
   return sum;
 }
 
-DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights, HiddenStates& original,
+DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights, HiddenStates* original,
                                 float sink_weight) {
   Backend& backend = worker_.backend;
   const bool closes = stage.then == Then::add_to_residual;
   DeviceMatrix sum = backend.allocate_operand(DType::f32, stage.inputs, closes ? stage.outputs() : stage.inputs);
   backend.zero(sum);
-  std::array sources{pass(stage.source, stage.inputs, Access::read),
-                     original.pass(stage.source, stage.inputs, Access::read)};
+  std::optional<ChunkPass> originals;
+  if (original != nullptr)
+    originals.emplace(
+        original->pass(stage.source, stage.source == kResidual ? model_.hidden : stage.inputs, Access::read));
+  // Through a norm of its own, a branch has no hold on the residual's drift.
   std::optional<std::array<ChunkPass, 2>> residuals;
-  if (closes)
+  if (original != nullptr && closes && (stage.closing_norm.empty() || model_.closing == Closing::residual))
     residuals.emplace(std::array{pass(kResidual, model_.hidden, Access::read),
-                                 original.pass(kResidual, model_.hidden, Access::read)});
+                                 original->pass(kResidual, model_.hidden, Access::read)});
 
-  for (const Chunk& chunk : chunks_) {
-    std::array<DeviceMatrix, 2> normed;
-    const DeviceView x = forward_.input(stage, weights, sources[0].next(), normed[0]);
+  visit_inputs(stage, weights.vectors, [&](const Chunk& chunk, DeviceView exact) {
+    std::array<DeviceMatrix, 2> rooms;
+    const DeviceView x = forward_.rounded(stage, weights, exact, rooms[0]);
     DeviceMatrix lack = backend.allocate_operand(x.type, x.rows, x.cols);
-    backend.blend(
-        {.a = forward_.input(stage, weights, sources[1].next(), normed[1]), .b = x, .factor = -1, .target = lack});
-    if (residuals) {
+    backend.blend({.a = originals ? forward_.input(stage, weights, originals->next(), rooms[1]) : exact,
+                   .b = x,
+                   .factor = -1,
+                   .target = lack});
+    if (closes) {
       const DeviceMatrix drift = backend.allocate_operand(DType::f32, x.rows, model_.hidden);
-      backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
-      // Through a norm of its own, a branch has no hold on the residual's drift.
-      const bool adds_directly = stage.closing_norm.empty() || model_.closing == Closing::residual;
+      if (residuals)
+        backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
       backend.multiply(
-          {.a = lack, .b = weights.matrix, .c = drift, .update = adds_directly ? Update::add : Update::assign});
+          {.a = lack, .b = weights.matrix, .c = drift, .update = residuals ? Update::add : Update::assign});
       lack = backend.allocate_operand(x.type, drift.rows, drift.cols);
       backend.copy(drift, lack);
     }
     // A sink's residual can be a hundred times the others', and its drift would drown theirs.
-    if (closes) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
+    if (closes && originals) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
     if (stage.then == Then::attend)
       scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + sink_weight * length; });
     backend.multiply({.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add});
-  }
+    return true;
+  });
   return sum;
 }
 
 void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
   routing_ = Routing(model_.mlp.mixture);
-  Stage product = stage;
-  product.source = stage.target;
   ChunkPass target = pass(stage.target, stage.result_width, Access::write);
   visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
-    const DeviceMatrix logits = worker_.backend.allocate(DType::f32, x.rows, stage.outputs());
     worker_.backend.copy(x, target.next());
-    forward_.run(product, weights, {}, x, logits);
-    routing_.add(worker_.backend.values_of(logits));
+    routing_.add(forward_.router_logits(stage, weights, x));
     return true;
   });
   target.finish();
@@ -183,14 +193,14 @@ void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
 
 void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
   if (stage.then == Then::activate) {
-    ChunkPass target = pass(stage.target, stage.result_width, Access::write);
+    ChunkPass target(store_of(stage, stage.target), stage.result_width, Access::write);
     visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
       forward_.run(stage, weights, {}, x, target.next().top(x.rows));
       return true;
     });
     return target.finish();
   }
-  ExpertPass residual(worker_.backend, buffers_[kResidual].value(), model_.hidden, Access::update,
+  ExpertPass residual(worker_.backend, store_of(stage, kResidual), model_.hidden, Access::update,
                       routing_.of(stage.expert));
   const DeviceMatrix product = batch_room(DType::f32, model_.hidden);
   visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
@@ -218,8 +228,7 @@ void HiddenStates::run(const Stage& stage, const std::function<const StageWeight
 }
 
 void HiddenStates::drop_branches() {
-  buffers_[kFirstBranch].reset();
-  buffers_[kSecondBranch].reset();
+  for (std::size_t i = kFirstBranch; i < stores_.size(); ++i) stores_[i].reset();
 }
 
 }  // namespace gptq

@@ -18,15 +18,21 @@ struct Chunk {
 /// This rank's share of the samples, in chunks. It follows from the lengths and the ranks alone, and may be empty.
 std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, Index chunk_tokens);
 
-/// The widest row that each buffer has to hold.
-std::array<Index, kBuffers> buffer_widths(const Architecture& model);
+/// How a stream is laid out.
+struct StreamShape {
+  std::optional<Index> chunk_tokens;  ///< If not the device's.
+  Index experts_together = 1;         ///< So many in a row may all open before the first closes.
+};
+
+/// The widest row that each store has to hold: one for each Buffer, and more of the last for further experts.
+std::vector<Index> store_widths(const Architecture& model, StreamShape shape);
 
 /// A rank's samples on their way through a model: the residual stream, and the inputs that later stages wait for.
 class HiddenStates {
  public:
-  /// `model` and `samples` must outlive it. Unless given, `chunk_tokens` is the device's.
+  /// `model` and `samples` must outlive it.
   HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
-               const Placement& placement, std::optional<Index> chunk_tokens = {});
+               const Placement& placement, StreamShape shape = {});
 
   /// Collective: starts the residual stream from the feed's embedding, whose type is `stored`.
   void embed(DType stored, WeightFeed& feed, const std::optional<Rotation>& rotation);
@@ -36,19 +42,20 @@ class HiddenStates {
   [[nodiscard]] const Forward& forward() const { return forward_; }
   /// Of this rank's tokens, in the layer at hand.
   [[nodiscard]] Index tokens_sent_to(Index expert) const { return routing_.of(expert).chosen; }
-  ChunkPass pass(Buffer buffer, Index width, Access access) { return {buffers_[buffer].value(), width, access}; }
+  ChunkPass pass(Buffer buffer, Index width, Access access) { return {stores_[buffer].value(), width, access}; }
 
-  /// Calls `visit` with what the stage's linears see, a chunk at a time, for as long as it returns true. An expert's
-  /// rows come in batches of the same sizes, and have nothing to do with that chunk's samples.
+  /// Calls `visit` with the stage's input before any rounding, a chunk at a time, for as long as it returns true. An
+  /// expert's rows come in batches of the same sizes, and have nothing to do with that chunk's samples.
   void visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
                     const std::function<bool(const Chunk&, DeviceView)>& visit);
 
-  /// XᵀX over this rank's inputs to the stage, on and above the diagonal. `sink_weight` is as in Recipe.
-  DeviceMatrix hessian(const Stage& stage, const DeviceMatrix& vectors, float sink_weight);
-
-  /// Xᵀ(X₀ − X) over this rank's tokens, where X₀ is what the stage gets in the `original` model. For a stage that adds
-  /// to the residual it is XᵀD, where D is what its product would then lack if it ran with `weights`. Not for experts.
-  DeviceMatrix pull(const Stage& stage, const StageWeights& weights, HiddenStates& original, float sink_weight);
+  /// XᵀX over what the stage's linears see on this rank, on and above the diagonal. `weights` need no matrix.
+  /// `sink_weight` is as in Recipe.
+  DeviceMatrix hessian(const Stage& stage, const StageWeights& weights, float sink_weight);
+  /// Xᵀ(X₀ − X), where X₀ is the stage's input in the `original` model, or with none in this one before rounding. For a
+  /// stage that adds to the residual it is XᵀD, where D is what its product with the matrix would then lack.
+  /// An expert has no original.
+  DeviceMatrix pull(const Stage& stage, const StageWeights& weights, HiddenStates* original, float sink_weight);
 
   void run(const Stage& stage, const StageWeights& weights);
   void run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for);
@@ -57,6 +64,7 @@ class HiddenStates {
   void drop_branches();
 
  private:
+  ChunkStore& store_of(const Stage& stage, Buffer buffer);
   void route(const Stage& stage, const StageWeights& weights);
   void run_expert(const Stage& stage, const StageWeights& weights);
   [[nodiscard]] DeviceMatrix batch_room(DType type, Index width) const;
@@ -67,7 +75,8 @@ class HiddenStates {
   std::vector<Chunk> chunks_;
   Forward forward_;
   Routing routing_;
-  std::array<std::optional<ChunkStore>, kBuffers> buffers_;
+  Index experts_together_;
+  std::vector<std::optional<ChunkStore>> stores_;
 };
 
 }  // namespace gptq

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/hidden_states.h"
+#include "worker/scores.h"
 
 namespace gptq {
 
@@ -8,7 +9,8 @@ namespace gptq {
 /// An encoder's are its normed states.
 class Logits {
  public:
-  Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head);
+  /// More `rows` at once are quicker, as the head is read once for them all.
+  Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head, Index rows = 128);
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return states_.chunks(); }
   [[nodiscard]] bool is_encoder() const { return head_.linears.empty(); }
@@ -27,21 +29,12 @@ class Logits {
   DeviceView chunk_;
 };
 
-/// Sums, in nats. An encoder has no `loss`; the others are the squares of the reference's states and of the difference.
-struct Scores {
-  double loss = 0;  ///< Over every token but a sample's first.
-  double reference_loss = 0;
-  double divergence = 0;  ///< Over every position.
-};
+/// Calls `scores_for(chunk)` for each of this rank's chunks, and adds its tokens to what that returns. `skipped` is as
+/// in Windows, or empty. Without a reference, the model is its own.
+void score_chunks(Backend& backend, Logits& model, Logits* reference, std::span<const Index> skipped,
+                  const std::function<Scores&(const Chunk&)>& scores_for);
 
-/// For each of this rank's chunks. Without a reference, the model is its own.
-std::vector<Scores> score_chunks(Backend& backend, Logits& model, Logits* reference);
-
-/// Collective.
-Scores sum_over_ranks(Worker worker, const std::vector<Scores>& chunks);
-
-/// The perplexity and the tokens scored, and with `compared` also the reference's perplexity and the KL.
-/// For an encoder, the relative error of its states.
-OrderedJson summarize(const Architecture& model, const Scores& sums, const Samples& samples, bool compared);
+/// Collective: the same for all ranks' chunks together.
+Scores score_all(Worker worker, Logits& model, Logits* reference, std::span<const Index> skipped = {});
 
 }  // namespace gptq

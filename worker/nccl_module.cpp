@@ -35,8 +35,8 @@ class NcclCommunicator final : public Communicator {
 
   [[nodiscard]] std::string name() const override { return "NCCL"; }
 
-  void broadcast(DeviceView matrix) override {
-    check(ncclBroadcast(matrix.data, matrix.data, matrix.bytes(), ncclUint8, 0, ranks_, stream_), "broadcast");
+  void broadcast_from(int owner, DeviceView matrix) override {
+    check(ncclBroadcast(matrix.data, matrix.data, matrix.bytes(), ncclUint8, owner, ranks_, stream_), "broadcast");
   }
 
   void sum(DeviceView matrix) override {

@@ -12,6 +12,7 @@ namespace gptq {
 
 enum Phase : std::uint8_t {
   kLoad,
+  kInputs,
   kHessian,
   kReduce,
   kFactor,
@@ -24,8 +25,8 @@ enum Phase : std::uint8_t {
   kPhases
 };
 
-inline constexpr std::array<std::string_view, kPhases> kPhaseNames{"load",    "hessian", "reduce", "factor",  "solve",
-                                                                   "forward", "follow",  "errors", "quality", "spill"};
+inline constexpr std::array<std::string_view, kPhases> kPhaseNames{
+    "load", "inputs", "hessian", "reduce", "factor", "solve", "forward", "follow", "errors", "quality", "spill"};
 
 inline double seconds_now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

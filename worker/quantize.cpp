@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "worker/layer_report.h"
 #include "worker/logits.h"
-#include "worker/module_errors.h"
 #include "worker/stage_solver.h"
 
 namespace gptq {
@@ -19,24 +19,31 @@ class LayerLoop {
         links_(links),
         meter_(links.meter),
         compute_(job.model.compute_type(worker.backend.traits(), job.form.type)),
-        solver_(worker, job.model, job.recipe, meter_) {
+        shape_(stream_shape(job.model, worker.ranks.size())),
+        solver_(worker, worker.ranks, job.model, job.recipe, meter_) {
     if (job.form.rotated) rotation_.emplace(worker.backend, job.model);
     for (std::size_t stream = 0; stream < kStreams; ++stream) {
       if (const Samples* samples = job.samples_of(stream))
-        streams_[stream].emplace(worker, job.model, compute_, *samples, placement);
+        streams_[stream].emplace(worker, job.model, compute_, *samples, placement, shape_);
     }
   }
 
   void run() {
     start_streams();
     for (Index layer = job_.replayed.begin; layer < job_.model.layers; ++layer) {
-      const PhaseMeter::Totals before = meter_.totals();
-      OrderedJson modules;
+      const bool is_done = layer < job_.replayed.end;
       stages_ = job_.model.stages(layer);
-      for (std::size_t stage = 0; stage < stages_.size(); ++stage) {
-        layer < job_.replayed.end ? replay(layer, stage) : quantize(layer, stage, modules);
+      LayerReport report(meter_);
+      for (std::size_t index = 0; index < stages_.size();) {
+        if (is_done) {
+          replay(index++);
+        } else if (shape_.experts_together > 1 && stages_[index].is_expert() && form_of(index).grid) {
+          index = quantize_experts(index, report);
+        } else {
+          quantize(index++, report);
+        }
       }
-      links_.sink.finish_layer(layer, modules.is_null() ? modules : report_since(before, {{"modules", modules}}));
+      links_.sink.finish_layer(layer, is_done ? OrderedJson() : report.json());
       if (layer + 1 < job_.model.layers) links_.waypoints.reach(layer + 1, streams_);
       meter_.charge(kSpill);
     }
@@ -44,32 +51,83 @@ class LayerLoop {
   }
 
  private:
-  void quantize(Index layer, std::size_t index, OrderedJson& modules) {
+  void quantize(std::size_t index, LayerReport& report) {
     const double start = meter_.total();
-    const WeightForm form = job_.form.at(layer, index);
-    IncomingStage incoming = receive(stages_[index]);
-    if (job_.recipe.calibrates) solver_.calibrate(stream(kCalibration), stages_[index], incoming.vectors());
+    const Stage& stage = stages_[index];
+    IncomingStage incoming = receive(stage);
+    if (job_.recipe.inputs.rounds()) solver_.settle_inputs(stream(kCalibration), incoming.whole(), form_of(index));
+    if (job_.recipe.calibrates) solver_.sum_hessian(stream(kCalibration), stage, incoming.vectors());
+    solver_.factor(stage, form_of(index));
     DeviceStage source = incoming.take();
     meter_.charge(kLoad);
-
-    if (const DeviceMatrix pull = run_original(source, job_.recipe.follows_in(source.stage)); !pull.empty())
-      solver_.follow(source, pull, !form.grid);
-    const DeviceStage result = solver_.solve(source, form);
+    sum_pull(solver_, source);
+    run_original(source);
+    const DeviceStage result = solver_.solve(source, form_of(index));
     const float damping = solver_.finish(index + 1 < stages_.size() ? &stages_[index + 1] : nullptr);
-    const Downloads downloads = spill(result);
-    const auto errors = measure_errors(worker_, std::exchange(source, {}), result,
-                                       job_.recipe.calibrates ? &stream(kHeldOut) : nullptr);
-    meter_.charge(kErrors);
-    run_quantized(layer, index, result);
-    describe(result, errors, damping, meter_.total() - start, modules);
+    take_result(index, std::move(source), result, {.damping = damping, .seconds = meter_.total() - start}, report);
   }
 
-  void replay(Index layer, std::size_t index) {
-    run_original(receive(stages_[index]).take(), false);
-    const DeviceStage result =
-        IncomingStage(worker_, links_.finished, stages_[index], job_.form.at(layer, index)).take();
+  /// A batch with an expert for each rank: all open, and then all close. Returns the stage after them.
+  std::size_t quantize_experts(std::size_t first, LayerReport& report) {
+    const auto count = std::min<std::size_t>(shape_.experts_together, (stages_.size() - first) / kStagesOfExpert);
+    std::vector<DeviceStage> sources;
+    for (std::size_t i = 0; i < count * kStagesOfExpert; ++i)
+      run_original(sources.emplace_back(receive(stages_[first + i]).take()));
+    for (std::size_t half = 0; half < kStagesOfExpert; ++half) {
+      const double start = meter_.total();
+      const WeightForm form = form_of(first + half);
+      const auto source_of = [&](std::size_t owner) -> DeviceStage& { return sources[owner * kStagesOfExpert + half]; };
+      const auto own = static_cast<std::size_t>(worker_.ranks.rank());
+      Communicator alone;
+      StageSolver solver(worker_, alone, job_.model, job_.recipe, meter_);
+      for (std::size_t owner = 0; owner < count && job_.recipe.calibrates; ++owner) {
+        StageSolver passing(worker_, alone, job_.model, job_.recipe, meter_);
+        StageSolver& summing = owner == own ? solver : passing;
+        if (job_.recipe.inputs.rounds()) summing.settle_inputs(stream(kCalibration), source_of(owner), form);
+        summing.sum_hessian(stream(kCalibration), source_of(owner).stage, source_of(owner).vectors);
+        sum_pull(summing, source_of(owner));
+      }
+      if (own < count) solver.factor(source_of(own).stage, form);
+      const DeviceStage solved = own < count ? solver.solve(source_of(own), form) : DeviceStage{};
+      std::vector<double> dampings(worker_.ranks.size());
+      dampings[own] = solver.finish(nullptr);
+      dampings = worker_.sum(dampings);
+      const double seconds = (meter_.total() - start) / static_cast<double>(count);
+      for (std::size_t owner = 0; owner < count; ++owner) {
+        const DeviceStage result =
+            owner == own ? solved : DeviceStage::allocate(worker_.backend, source_of(owner).stage, form);
+        for (const DeviceView part : {DeviceView(result.vectors), result.matrix(),
+                                      job_.recipe.refits ? source_of(owner).matrix() : DeviceView{}})
+          worker_.ranks.broadcast_from(static_cast<int>(owner), part);
+        meter_.charge(kReduce);
+        take_result(first + owner * kStagesOfExpert + half, std::move(source_of(owner)), result,
+                    {.damping = static_cast<float>(dampings[owner]), .seconds = seconds}, report);
+      }
+    }
+    return first + count * kStagesOfExpert;
+  }
+
+  /// Sends a solved stage to the disk, measures it, and runs it.
+  void take_result(std::size_t index, DeviceStage source, const DeviceStage& result, LayerReport::Outcome outcome,
+                   LayerReport& report) {
+    const double start = meter_.total();
+    const Downloads downloads = spill(index, result);
+    outcome.errors = measure_errors(worker_, std::exchange(source, {}), result,
+                                    job_.recipe.calibrates ? &stream(kHeldOut) : nullptr);
+    meter_.charge(kErrors);
+    run_quantized(index, result);
+    if (result.stage.is_expert() && job_.recipe.calibrates)
+      outcome.tokens =
+          std::llround(worker_.sum({static_cast<double>(stream(kCalibration).tokens_sent_to(result.stage.expert))})[0]);
+    outcome.seconds += meter_.total() - start;
+    report.add(index, result, outcome);
+  }
+
+  void replay(std::size_t index) {
+    run_original(receive(stages_[index]).take());
+    const DeviceStage result = IncomingStage(worker_, links_.finished, stages_[index], form_of(index)).take();
     meter_.charge(kLoad);
-    run_quantized(layer, index, result);
+    run_quantized(index, result);
   }
 
   void start_streams() {
@@ -86,34 +144,32 @@ class LayerLoop {
     return incoming;
   }
 
-  /// With `pulls`, returns how far the quantized model has drifted from it, as in HiddenStates::pull.
-  DeviceMatrix run_original(const DeviceStage& source, bool pulls) {
-    if (!job_.recipe.calibrates) return {};
+  void sum_pull(StageSolver& solver, const DeviceStage& source) {
+    if (job_.recipe.calibrates)
+      solver.sum_pull(stream(kCalibration), job_.recipe.follows ? &stream(kCalibrationInOriginal) : nullptr, source);
+  }
+
+  void run_original(const DeviceStage& source) {
+    if (!job_.recipe.calibrates) return;
     const StageWeights weights = unpack(worker_.backend, source, compute_);
     stream(kHeldOutInOriginal).run(source.stage, weights);
     meter_.charge(kQuality);
-    if (!job_.recipe.follows) return {};
-    DeviceMatrix pull =
-        pulls
-            ? stream(kCalibration).pull(source.stage, weights, stream(kCalibrationInOriginal), job_.recipe.sink_weight)
-            : DeviceMatrix{};
-    stream(kCalibrationInOriginal).run(source.stage, weights);
+    if (job_.recipe.follows) stream(kCalibrationInOriginal).run(source.stage, weights);
     meter_.charge(kFollow);
-    return pull;
   }
 
-  void run_quantized(Index layer, std::size_t index, const DeviceStage& result) {
+  void run_quantized(std::size_t index, const DeviceStage& result) {
     if (!job_.recipe.calibrates) return;
     const StageWeights weights = unpack(worker_.backend, result, compute_);
-    if (is_needed_later(layer, index)) stream(kCalibration).run(result.stage, weights);
+    if (is_needed_later(index)) stream(kCalibration).run(result.stage, weights);
     meter_.charge(kForward);
     stream(kHeldOut).run(result.stage, weights);
     meter_.charge(kQuality);
   }
 
-  Downloads spill(const DeviceStage& result) {
+  Downloads spill(std::size_t index, const DeviceStage& result) {
     if (!worker_.ranks.is_root()) return {};
-    const HostStage room = links_.sink.room_for(result.stage, result.form);
+    const HostStage room = links_.sink.room_for(index, result.stage, result.form);
     if (room.block.empty()) return {};
     Downloads downloads{worker_.backend.download(result.vectors, room.vectors),
                         worker_.backend.download(result.matrix(), room.matrix())};
@@ -122,11 +178,13 @@ class LayerLoop {
   }
 
   void finish_ends() {
-    const PhaseMeter::Totals before = meter_.totals();
-    OrderedJson report = OrderedJson::object();
-    if (job_.recipe.calibrates && job_.scores) report["quality"] = finish_head();
-    for (const Stage& embedding : rotation_ ? job_.model.embeddings() : std::vector<Stage>{}) spill(rotated(embedding));
-    links_.sink.finish_layer(job_.model.layers, report_since(before, report));
+    const LayerReport phases(meter_);
+    const OrderedJson quality = job_.recipe.calibrates && job_.scores ? finish_head() : OrderedJson();
+    const std::vector<Stage> ends = job_.form.stages(job_.model, job_.model.layers);
+    for (std::size_t index = 1; index < ends.size(); ++index) spill(index, rotated(ends[index]));
+    OrderedJson report = phases.json();
+    report["quality"] = quality;
+    links_.sink.finish_layer(job_.model.layers, report);
   }
 
   /// A rotated model's head is its own, and stays in floats, so it can make up for some of the last states' error.
@@ -139,21 +197,20 @@ class LayerLoop {
     const StageWeights original = unpack(worker_.backend, head, compute_);
     StageWeights refitted = original;
     if (refits_head()) {
-      solver_.calibrate(stream(kCalibration), head.stage, head.vectors);
-      solver_.follow(
-          head,
-          stream(kCalibration).pull(head.stage, original, stream(kCalibrationInOriginal), job_.recipe.sink_weight),
-          true);
+      solver_.sum_hessian(stream(kCalibration), head.stage, head.vectors);
+      solver_.factor(head.stage, head.form);
+      sum_pull(solver_, head);
+      solver_.follow(head, true);
       solver_.finish(nullptr);
       refitted = unpack(worker_.backend, head, compute_);
     }
-    if (rotation_) spill(head);
+    if (rotation_) spill(0, head);
     head = {};
 
     Logits logits(worker_.backend, job_.model, stream(kHeldOut), refitted);
     Logits wanted(worker_.backend, job_.model, stream(kHeldOutInOriginal), original);
-    OrderedJson quality = summarize(job_.model, sum_over_ranks(worker_, score_chunks(worker_.backend, logits, &wanted)),
-                                    job_.held_out, true);
+    OrderedJson quality = score_all(worker_, logits, &wanted).summary(true);
+    quality["windows"] = job_.held_out.size();
     meter_.charge(kQuality);
     return quality;
   }
@@ -171,40 +228,12 @@ class LayerLoop {
     return tensors;
   }
 
-  /// A stage's time is shared among its linears by their size.
-  void describe(const DeviceStage& result, const std::vector<ModuleError>& errors, float damping, double seconds,
-                OrderedJson& modules) {
-    const Stage& stage = result.stage;
-    const bool counts = stage.is_expert() && job_.recipe.calibrates;
-    const double tokens =
-        counts ? worker_.sum({static_cast<double>(stream(kCalibration).tokens_sent_to(stage.expert))})[0] : 0;
-    for (std::size_t i = 0; i < errors.size(); ++i) {
-      modules.push_back({{"name", stage.linears[i].name},
-                         {"bits", result.form.grid ? OrderedJson(result.form.grid->bits) : OrderedJson()},
-                         {"error", errors[i].rounded},
-                         {"plain_rounding_error", errors[i].plain},
-                         {"damping", std::round(damping * 1e9) / 1e9},
-                         {"seconds", seconds * static_cast<double>(stage.linears[i].outputs) /
-                                         static_cast<double>(stage.outputs())}});
-      if (counts) modules.back()["tokens"] = static_cast<Index>(tokens);
-    }
-  }
-
-  [[nodiscard]] OrderedJson report_since(const PhaseMeter::Totals& before, OrderedJson report) const {
-    double seconds = 0;
-    for (std::size_t phase = 0; phase < kPhases; ++phase) {
-      report["phases"][kPhaseNames[phase]] = meter_.totals()[phase] - before[phase];
-      seconds += meter_.totals()[phase] - before[phase];
-    }
-    report["seconds"] = seconds;
-    return report;
-  }
-
+  [[nodiscard]] WeightForm form_of(std::size_t index) const { return job_.form.at(stages_[index].layer, index); }
   [[nodiscard]] bool refits_head() const { return job_.recipe.follows && rotation_; }
 
-  [[nodiscard]] bool is_needed_later(Index layer, std::size_t index) const {
+  [[nodiscard]] bool is_needed_later(std::size_t index) const {
     const auto reads_it = [&](const Stage& later) { return later.source == stages_[index].target; };
-    return layer + 1 < job_.model.layers || job_.recipe.follows ||
+    return stages_[index].layer + 1 < job_.model.layers || job_.recipe.follows ||
            std::ranges::any_of(std::span(stages_).subspan(index + 1), reads_it);
   }
 
@@ -216,12 +245,19 @@ class LayerLoop {
   PhaseMeter& meter_;
   std::vector<Stage> stages_;
   DType compute_;
+  StreamShape shape_;
   std::optional<Rotation> rotation_;
   Streams streams_;
   StageSolver solver_;
 };
 
 }  // namespace
+
+StreamShape stream_shape(const Architecture& model, int ranks) {
+  constexpr Index kMostWeightsDealt = 512 * kMiB;
+  const Index weights = model.stages().back().weights() * (model.mlp.gated ? 3 : 2);
+  return {.experts_together = ranks <= model.mlp.mixture.experts && ranks * weights <= kMostWeightsDealt ? ranks : 1};
+}
 
 void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, const QuantizeLinks& links) {
   LayerLoop(worker, job, placement, links).run();

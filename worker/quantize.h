@@ -27,14 +27,18 @@ struct QuantizeJob {
   }
 };
 
+/// Small experts are dealt out, one for each rank, which then solves it with no word to the others. Larger ones would
+/// take too much memory so, and are worth sharing like any stage.
+StreamShape stream_shape(const Architecture& model, int ranks);
+
 /// Where the root's results go. This base class drops them, which is right for the other ranks and for a rehearsal.
 /// `model.layers` stands for the ends of the model, as in ModelForm::stages.
 class LayerSink {
  public:
   virtual ~LayerSink() = default;
 
-  /// Room for the next stage of the layer in progress.
-  virtual HostStage room_for(const Stage& stage, WeightForm form) { return {stage, form}; }
+  /// Room for a stage of the layer in progress.
+  virtual HostStage room_for(std::size_t /*index*/, const Stage& stage, WeightForm form) { return {stage, form}; }
   /// After a layer's last stage. `report` is null if it was only run.
   virtual void finish_layer(Index /*layer*/, const OrderedJson& /*report*/) {}
 };

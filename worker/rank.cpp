@@ -60,6 +60,7 @@ void try_collective(Worker worker) {
 }  // namespace
 
 std::vector<double> Worker::sum(const std::vector<double>& own) const {
+  if (ranks.size() == 1) return own;
   const std::vector<float> terms(own.begin(), own.end());
   const DeviceMatrix on_device = backend.copy_of(view_of(terms));
   ranks.sum(on_device);

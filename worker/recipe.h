@@ -1,12 +1,12 @@
 #pragma once
 
 #include "kernels/solver.h"
-#include "model/stage.h"
+#include "model/equalization.h"
 
 namespace gptq {
 
-/// Everything that tells one way of quantizing from another, but for the grids and the rotation, which are in
-/// ModelForm.
+/// Everything that tells one way of quantizing from another, but for the grids, the sparsities and the rotation, which
+/// are in ModelForm.
 struct Recipe {
   bool calibrates = true;
   Conditioning conditioning;
@@ -14,14 +14,16 @@ struct Recipe {
   /// A sample's first token becomes the attention sink: most heads of every later token read its key and value, and it
   /// looks nothing like them. In attention's Hessian it counts for this share of the sample, beside itself.
   float sink_weight = 0.1F;
-  double equalization = 0;  ///< The power in choose_steps, or zero for none.
-  bool follows = false;     ///< Aims each stage at the original model's outputs, which takes a second stream.
+  Equalization equalization;
+  InputGrid inputs;      ///< What the steps are chosen for, also in a stage that is skipped.
+  bool refits = false;   ///< Makes up for the rounding of a stage's inputs, by least squares.
+  bool follows = false;  ///< Aims each stage at the original model's outputs, which takes a second stream.
 
   /// The two streams may send a token to different experts.
   [[nodiscard]] bool follows_in(const Stage& stage) const {
     return follows && !stage.is_expert() && !stage.is_router();
   }
-  [[nodiscard]] bool equalizes() const { return equalization > 0; }
+  [[nodiscard]] bool equalizes() const { return equalization.power > 0; }
 };
 
 }  // namespace gptq

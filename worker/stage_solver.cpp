@@ -2,7 +2,7 @@
 
 #include "kernels/follow.h"
 #include "kernels/mixing.h"
-#include "model/equalization.h"
+#include "worker/input_sizes.h"
 
 namespace gptq {
 namespace {
@@ -42,72 +42,118 @@ void gather_outputs(Worker worker, DeviceView matrix) {
   for (int rank = 0; rank < size; ++rank) worker.backend.copy(share(rank), columns(rank));
 }
 
+std::vector<float> weight_squares(Worker worker, const DeviceStage& source) {
+  const DeviceMatrix squares = worker.backend.allocate(DType::f32, 1, source.stage.inputs);
+  worker.backend.zero(squares);
+  worker.backend.add_column_squares(source.dense(), squares);
+  worker.ranks.broadcast(squares);  // ranks on different hardware may round differently
+  return worker.backend.values_of(squares);
+}
+
 }  // namespace
 
 Range own_outputs(const Stage& stage, const RowSharing& ranks) {
   return outputs_of_rank(stage.outputs(), ranks.rank(), ranks);
 }
 
-void StageSolver::calibrate(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors) {
+void StageSolver::settle_inputs(HiddenStates& states, const DeviceStage& source, WeightForm form) {
+  const InputGrid grid = form.grid.value_or(Grid{}).inputs;
+  if (grid != inputs_.grid) factor_.reset();
+  // Stages that share a norm must share its steps, and those that share a factor its levels too.
+  const bool needs_steps = steps_.empty() && recipe_.equalizes() && can_equalize(model_, source.stage);
+  const bool needs_levels = !factor_ && grid.is_stored();
+  inputs_.grid = grid;
+  steps_.resize(source.stage.inputs, 1);
+  if (needs_steps || needs_levels) {
+    const InputSizes sizes(worker_, states, source, recipe_.inputs.per_token);
+    const std::vector<float> squares = weight_squares(worker_, source);
+    if (needs_steps) steps_ = choose_steps(model_, source.stage, sizes.squared_peaks(), squares, recipe_.equalization);
+    if (needs_levels) {
+      const std::vector levels{sizes.least_error_scale(grid, steps_, squares),
+                               grid.asymmetric ? 0 : static_cast<float>(Grid::of(grid).middle())};
+      inputs_.levels = worker_.backend.copy_of(view_of(levels));
+      worker_.ranks.broadcast(inputs_.levels);
+    }
+  }
+  worker_.backend.upload(view_of(steps_), source.part(kSteps));
+  meter_.charge(kInputs);
+}
+
+void StageSolver::sum_hessian(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors) {
   if (factor_ || stage.is_router()) return;
-  DeviceMatrix hessian = states.hessian(stage, vectors, recipe_.sink_weight);
+  hessian_ = states.hessian(stage, {vectors, inputs_}, recipe_.sink_weight);
   meter_.charge(kHessian);
-  sum_over_ranks(worker_, hessian, true);
+  sum_over_ranks(worker_, hessian_, true);
   meter_.charge(kReduce);
+}
+
+void StageSolver::factor(const Stage& stage, WeightForm form) {
+  if (hessian_.empty()) return;
   Conditioning conditioning = recipe_.conditioning;
-  conditioning.inverts_tiles = recipe_.follows_in(stage) || recipe_.rounding.scales_wait;
-  factor_.emplace(worker_.backend, worker_.ranks, std::move(hessian), conditioning,
+  conditioning.inverts_tiles =
+      recipe_.follows_in(stage) || recipe_.refits || recipe_.rounding.scales_wait || form.sparsity.run > 0;
+  factor_.emplace(worker_.backend, solvers_.ranks, std::exchange(hessian_, {}), conditioning,
                   model_.prefix(stage.layer) + stage.linears[0].name);
   meter_.charge(kFactor);
 }
 
-void StageSolver::follow(const DeviceStage& tensors, const DeviceMatrix& pull, bool all_outputs) {
-  Backend& backend = worker_.backend;
-  sum_over_ranks(worker_, pull, false);
+void StageSolver::sum_pull(HiddenStates& states, HiddenStates* original, const DeviceStage& source) {
+  const Stage& stage = source.stage;
+  const bool follows = recipe_.follows_in(stage);
+  if (!follows && !(recipe_.refits && inputs_.grid.rounds())) return;
+  const bool closes = stage.then == Then::add_to_residual;
+  StageWeights weights =
+      closes ? unpack(worker_.backend, source, states.forward().compute_type()) : StageWeights{source.vectors};
+  weights.inputs = inputs_;
+  pull_ = states.pull(stage, weights, follows ? original : nullptr, recipe_.sink_weight);
+  strength_ = !follows ? 1 : closes ? kStrengthOnResidual : kStrengthOnInputs;
+  meter_.charge(kFollow);
+  sum_over_ranks(worker_, pull_, false);
   meter_.charge(kReduce);
-  if (recipe_.equalizes()) equalize(tensors);  // while all ranks still have the same weights
-  const Stage& stage = tensors.stage;
-  const Range outputs = all_outputs ? Range{0, stage.outputs()} : own_outputs(stage, worker_.ranks);
+}
+
+void StageSolver::follow(const DeviceStage& source, bool all_outputs) {
+  if (pull_.empty()) return;
+  Backend& backend = worker_.backend;
+  const DeviceMatrix pull = std::exchange(pull_, {});
+  const Stage& stage = source.stage;
+  const Range outputs = all_outputs ? Range{0, stage.outputs()} : own_outputs(stage, solvers_.ranks);
   if (stage.then == Then::add_to_residual) {
-    gptq::follow(backend, factor_.value(), pull.col_block(outputs), kStrengthOnResidual,
-                 tensors.dense().row_block(outputs));
+    gptq::follow(backend, factor_.value(), pull.col_block(outputs), strength_, source.dense().row_block(outputs));
   } else {
-    // Here the pull is on the inputs themselves, and gives a map from the ones at hand to the original's.
+    // Here the pull is on the inputs themselves, and gives a map from the ones at hand to the ones that are wanted.
     const DeviceMatrix map = backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
     make_identity(backend, map);
-    gptq::follow(backend, factor_.value(), pull, kStrengthOnInputs, map);
-    mix_columns(backend, tensors.dense().row_block(outputs), map);
+    gptq::follow(backend, factor_.value(), pull, strength_, map);
+    mix_columns(backend, source.dense().row_block(outputs), map);
   }
   meter_.charge(kFollow);
 }
 
-void StageSolver::equalize(const DeviceStage& tensors) {
-  if (!steps_.empty()) return;  // stages that share a norm must share its steps
-  const DeviceMatrix squares = worker_.backend.allocate(DType::f32, 1, tensors.stage.inputs);
-  worker_.backend.zero(squares);
-  worker_.backend.add_column_squares(tensors.dense(), squares);
-  worker_.ranks.broadcast(squares);  // ranks on different hardware may round differently
-  const Factor& factor = factor_.value();
-  std::vector<float> importance(factor.size());
-  for (Index row = 0; row < factor.size(); ++row)
-    importance[factor.order()[row]] = factor.pivots()[row] * factor.pivots()[row];
-  steps_ = choose_steps(model_, tensors.stage, importance, worker_.backend.values_of(squares), recipe_.equalization);
+void StageSolver::equalize(const DeviceStage& source) {
+  if (steps_.empty()) {  // stages that share a norm must share its steps
+    const Factor& factor = factor_.value();
+    std::vector<float> importance(factor.size());
+    for (Index row = 0; row < factor.size(); ++row)
+      importance[factor.order()[row]] = factor.pivots()[row] * factor.pivots()[row];
+    steps_ = choose_steps(model_, source.stage, importance, weight_squares(solvers_, source), recipe_.equalization);
+  }
+  worker_.backend.upload(view_of(steps_), source.part(kSteps));
 }
 
-DeviceStage StageSolver::solve(const DeviceStage& tensors, WeightForm form) {
-  if (recipe_.equalizes() && factor_) {
-    equalize(tensors);
-    worker_.backend.upload(view_of(steps_), tensors.part(kSteps));
-  }
-  if (!form.grid) return tensors;
+DeviceStage StageSolver::solve(const DeviceStage& source, WeightForm form) {
+  if (recipe_.equalizes() && factor_) equalize(source);  // while all ranks still have the same weights
+  follow(source, !form.grid);
+  if (!form.grid) return source;
 
-  DeviceStage result{tensors.stage, form, tensors.vectors,
-                     worker_.backend.allocate(DType::u8, 1, matrix_bytes(tensors.stage, form))};
+  DeviceStage result{source.stage, form, source.vectors,
+                     worker_.backend.allocate(DType::u8, 1, matrix_bytes(source.stage, form))};
   const DevicePacked packed = result.packed();
-  const Range own = own_outputs(tensors.stage, worker_.ranks);
-  gptq::solve(worker_.backend, {tensors.dense().row_block(own), factor_ ? &*factor_ : nullptr, steps_}, *form.grid,
-              recipe_.rounding, packed.outputs(own));
-  for (const DeviceView part : {packed.words, packed.scales, packed.zeros}) gather_outputs(worker_, part);
+  const Range own = own_outputs(source.stage, solvers_.ranks);
+  gptq::solve(worker_.backend, {source.dense().row_block(own), factor_ ? &*factor_ : nullptr, steps_, form.sparsity},
+              *form.grid, recipe_.rounding, packed.outputs(own));
+  for (const DeviceView part : {packed.words, packed.scales, packed.zeros}) gather_outputs(solvers_, part);
+  if (form.grid->inputs.is_stored()) worker_.backend.copy(inputs_.levels, packed.input_levels);
   meter_.charge(kSolve);
   return result;
 }
@@ -117,6 +163,7 @@ float StageSolver::finish(const Stage* next) {
   if (next == nullptr || !next->same_input_as_previous) {
     factor_.reset();
     steps_.clear();
+    inputs_ = {};
   }
   return damping;
 }

@@ -6,35 +6,43 @@
 
 namespace gptq {
 
-/// Takes one stage after another from floats to its grid, with the work shared among the ranks. All calls are
-/// collective, and come in the order they stand here.
+/// Takes one stage after another from floats to its grid. The calls come in the order they stand here.
 class StageSolver {
  public:
-  StageSolver(Worker worker, const Architecture& model, const Recipe& recipe, PhaseMeter& meter)
-      : worker_(worker), model_(model), recipe_(recipe), meter_(meter) {}
+  /// What is summed over tokens is collective on the worker's ranks, and the rest on `solvers`, who share it.
+  StageSolver(Worker worker, Communicator& solvers, const Architecture& model, const Recipe& recipe, PhaseMeter& meter)
+      : worker_(worker), solvers_{worker.backend, solvers}, model_(model), recipe_(recipe), meter_(meter) {}
 
-  /// Sums and factors the stage's Hessian, unless the last stage's serves.
-  void calibrate(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors);
+  /// For a recipe that rounds inputs: chooses their steps and their levels.
+  void settle_inputs(HiddenStates& states, const DeviceStage& source, WeightForm form);
+  /// Unless the last stage's factor serves.
+  void sum_hessian(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors);
+  void factor(const Stage& stage, WeightForm form);
+  /// How far the stage's inputs are from those in the `original` model, or without one from what they were before they
+  /// were rounded. Only where the recipe makes up for that.
+  void sum_pull(HiddenStates& states, HiddenStates* original, const DeviceStage& source);
 
-  /// Changes the weights so that they make up for the error in their inputs. `pull` is this rank's HiddenStates::pull.
-  /// With `all_outputs` false, only for the outputs that this rank is about to round.
-  void follow(const DeviceStage& tensors, const DeviceMatrix& pull, bool all_outputs);
-
-  /// Without a grid, the tensors are only equalized.
-  DeviceStage solve(const DeviceStage& tensors, WeightForm form);
-
+  /// Changes the weights by that pull. With `all_outputs` false, only for the outputs that this rank is about to round.
+  void follow(const DeviceStage& source, bool all_outputs);
+  /// Follows, too. Without a grid, nothing is rounded.
+  DeviceStage solve(const DeviceStage& source, WeightForm form);
   /// Gives up the factor, unless the layer's next stage has the same input. Returns the damping that it needed.
   float finish(const Stage* next);
 
  private:
-  void equalize(const DeviceStage& tensors);
+  void equalize(const DeviceStage& source);
 
   Worker worker_;
+  Worker solvers_;
   const Architecture& model_;
   const Recipe& recipe_;
   PhaseMeter& meter_;
-  std::optional<Factor> factor_;
   std::vector<float> steps_;
+  RoundedInputs inputs_;
+  DeviceMatrix hessian_;
+  std::optional<Factor> factor_;
+  DeviceMatrix pull_;
+  float strength_ = 0;
 };
 
 /// The outputs of a stage that this rank rounds.

@@ -6,7 +6,16 @@
 
 namespace gptq {
 
-/// The samples of a survey: some to calibrate on, and for each stage of each layer a copy of one short probe.
+/// Stages that get one width and one sparsity: a dense one, or all the experts of a layer, which servers stack.
+struct Unit {
+  Index layer = 0;
+  Range stages;
+  Index weights = 0;
+};
+
+std::vector<Unit> units_of(const Architecture& model);
+
+/// The samples of a survey: some to calibrate on, and for each unit a copy of one short probe.
 struct SurveySamples {
   explicit SurveySamples(const QuantizeJob& job);
 
@@ -14,8 +23,11 @@ struct SurveySamples {
   Samples probes;
 };
 
-/// Collective: for each layer and stage, the KL that quantizing it alone, to its grid in the job, causes at the model's
-/// output. All are measured in one pass, as each has its own copy of the probe.
+/// Of the probes.
+inline constexpr StreamShape kOneSampleAChunk{.chunk_tokens = 1};
+
+/// Collective: for each unit, the KL that giving it alone its form in the job causes at the model's output.
+/// All are measured in one pass, as each has its own copy of the probe.
 std::vector<double> survey_losses(Worker worker, const QuantizeJob& job, const SurveySamples& samples,
                                   const Placement& placement, WeightFeed& feed,
                                   const std::function<void()>& after_layer);

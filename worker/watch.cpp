@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <condition_variable>
 #include <csignal>
 #include <filesystem>
 #include <mutex>
@@ -10,6 +9,7 @@
 #include "kernels/error.h"
 #include "model/json.h"
 #include "storage/folder_lock.h"
+#include "storage/pause.h"
 #include "worker/world.h"
 
 namespace gptq {
@@ -61,10 +61,7 @@ Watch::Watch(const World& world) : rank_(world.rank()) {
 }
 
 void Watch::run(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any pause;
-  while (!pause.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
+  while (pause_for(kTick, stop)) {
     read_messages();
     exchange_beats();
     check_neighbour();

@@ -25,20 +25,19 @@ IncomingStage::IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage
     upload_ = worker.backend.upload(source->matrix(), tensors_.matrix());
   }
   worker.ranks.broadcast(tensors_.vectors);
-  if (!rotation) return;
-  await_matrix();
-  rotation->apply(tensors_);
+  if (rotation) rotation->apply(whole());
 }
 
-void IncomingStage::await_matrix() {
-  if (feed_ == nullptr) return;
+const DeviceStage& IncomingStage::whole() {
+  if (feed_ == nullptr) return tensors_;
   upload_.reset();
   std::exchange(feed_, nullptr)->release();
   worker_.ranks.broadcast(tensors_.matrix());
+  return tensors_;
 }
 
 DeviceStage IncomingStage::take() {
-  await_matrix();
+  whole();
   return std::exchange(tensors_, {});
 }
 

@@ -35,12 +35,12 @@ class IncomingStage {
 
   [[nodiscard]] const DeviceMatrix& vectors() const { return tensors_.vectors; }
 
-  /// Once.
+  /// Waits for the matrix.
+  const DeviceStage& whole();
+  /// The same, once.
   DeviceStage take();
 
  private:
-  void await_matrix();
-
   Worker worker_;
   WeightFeed* feed_;  // null once the matrix is here
   DeviceStage tensors_;

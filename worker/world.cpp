@@ -29,8 +29,15 @@ bool has_launcher() {
 
 void refuse_separate_programs() {
   const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  if (tasks != nullptr && std::string_view(tasks) != "1")
+  if (tasks != nullptr && std::string_view(tasks) != "1" && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr)
     throw InputError("srun started {} separate programs instead of one job. Use 'srun --mpi=pmix'.", tasks);
+  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
+    if (const char* count = std::getenv(name); count != nullptr && std::string_view(count) != "1")
+      throw InputError(
+          "the launcher started {} separate programs instead of one job. Use the mpirun of the MPI that gptq-dist was "
+          "built with.",
+          count);
+  }
 }
 
 }  // namespace
@@ -55,7 +62,7 @@ World::World() {
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &neighbours);
   MPI_Allreduce(&rank_, &host_, 1, MPI_INT, MPI_MIN, neighbours);
   MPI_Comm_free(&neighbours);
-  if (size_ == 1 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) refuse_separate_programs();
+  if (size_ == 1) refuse_separate_programs();
   if (size_ > 1) watch_ = std::make_unique<Watch>(*this);
 }
 

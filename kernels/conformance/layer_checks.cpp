@@ -220,7 +220,13 @@ void check_sample(Backend& backend) {
 void check_score(Backend& backend) {
   Fixture fixture(backend);
   const Dense logits = fixture.normal(5, 1003, DType::f32, 4);
-  const Dense reference = fixture.normal(5, 1003, DType::f32, 4);
+  Dense reference = fixture.normal(5, 1003, DType::f32, 4);
+  const auto favourite = [](const Dense& rows, Index i) {
+    Index best = 0;
+    for (Index j = 0; j < rows.cols; ++j) best = rows(i, j) > rows(i, best) ? j : best;
+    return best;
+  };
+  reference(3, favourite(logits, 3)) = 20;
   const Dense targets = fixture.integers(1, 5, 0, 1002);
   const DeviceView scores = fixture.blank(5, kScoreColumns);
   backend.score(fixture.put(logits), fixture.put(reference), fixture.put(targets, DType::i32), scores);
@@ -229,11 +235,21 @@ void check_score(Backend& backend) {
   fixture.expect(scores,
                  {5, kScoreColumns,
                   [&](Index i, Index column) {
+                    if (column == kAgreement) return favourite(own, i) == favourite(wanted, i) ? 1.0 : 0.0;
                     if (column != kDivergence)
                       return -(column == kLoss ? own : wanted)(i, static_cast<Index>(targets(0, i)));
                     return sum_over(1003, [&](Index j) { return std::exp(wanted(i, j)) * (wanted(i, j) - own(i, j)); });
                   }},
                  1e-5, "scores");
+
+  backend.score(fixture.put(logits), {}, fixture.put(targets, DType::i32), scores);
+  fixture.expect(
+      scores,
+      {5, kScoreColumns,
+       [&](Index i, Index column) {
+         return column == kAgreement ? 1 : column == kDivergence ? 0 : -own(i, static_cast<Index>(targets(0, i)));
+       }},
+      1e-5, "scores with no reference");
 }
 
 }  // namespace

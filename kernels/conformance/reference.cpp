@@ -48,6 +48,36 @@ double sum_over(Index count, const std::function<double(Index)>& term) {
   return sum;
 }
 
+double level_of(double code, double zero, Grid grid) {
+  if (!grid.floating) return code - zero;
+  const int exponent = static_cast<int>(code) / 8 % 16;
+  const int fraction = static_cast<int>(code) % 8;
+  return (code < 128 ? 1 : -1) * (exponent == 0 ? std::ldexp(fraction, -9) : std::ldexp(8 + fraction, exponent - 10));
+}
+
+double nearest_level(double value, double zero, Grid grid) {
+  if (!grid.floating) return std::clamp(std::nearbyint(value), -zero, grid.top() - zero);
+  const double step = std::ldexp(1.0, std::ilogb(std::max(std::abs(value), 0x1p-6)) - 3);
+  return std::clamp(std::nearbyint(value / step) * step, -448.0, 448.0);
+}
+
+double accepted_level(double found, double value, double zero, Grid grid) {
+  const double low = nearest_level(value - 1e-3, zero, grid);
+  const double high = nearest_level(value + 1e-3, zero, grid);
+  return std::isnan(found) ? low : std::clamp(nearest_level(found, zero, grid), low, high);
+}
+
+// One bit at a time.
+Dense packed_bits(const Dense& codes, int bits) {
+  return {codes.rows * bits / 32, codes.cols, [&](Index word, Index n) {
+            std::uint32_t value = 0;
+            for (Index bit = word * 32; bit < word * 32 + 32; ++bit) {
+              value |= (static_cast<std::uint32_t>(codes(bit / bits, n)) >> (bit % bits) & 1U) << (bit % 32);
+            }
+            return static_cast<std::int32_t>(value);
+          }};
+}
+
 std::vector<DType> Fixture::compute_types() const {
   std::vector<DType> types{DType::f32, DType::f16, DType::bf16};
   std::erase_if(types, [&](DType type) { return backend_.traits().compute_type(type) != type; });
@@ -104,7 +134,7 @@ void Fixture::expect(DeviceView found, const Dense& wanted, double tolerance, co
 
 std::vector<Check> all_checks() {
   std::vector<Check> checks;
-  for (const auto& part : {matrix_checks(), layer_checks(), solver_checks()})
+  for (const auto& part : {matrix_checks(), layer_checks(), solver_checks(), serving_checks()})
     checks.insert(checks.end(), part.begin(), part.end());
   return checks;
 }

@@ -27,6 +27,13 @@ class Dense {
 /// Σ term(i) for i below `count`.
 double sum_over(Index count, const std::function<double(Index)>& term);
 
+/// In units of the scale: what a code stands for, and what a value is rounded to.
+double level_of(double code, double zero, Grid grid);
+double nearest_level(double value, double zero, Grid grid);
+/// The nearest level, but near a tie whichever of the two `found` is.
+double accepted_level(double found, double value, double zero, Grid grid);
+Dense packed_bits(const Dense& codes, int bits);
+
 /// Makes seeded inputs, and keeps their device copies alive.
 class Fixture {
  public:
@@ -61,5 +68,6 @@ class Fixture {
 std::vector<Check> matrix_checks();
 std::vector<Check> layer_checks();
 std::vector<Check> solver_checks();
+std::vector<Check> serving_checks();
 
 }  // namespace gptq::conformance

@@ -8,10 +8,6 @@
 namespace gptq::conformance {
 namespace {
 
-double level_of(double steps, double zero, Grid grid) {
-  return std::clamp(std::nearbyint(steps), -zero, grid.top() - zero);
-}
-
 double as_half(double positive) {
   const double step = std::ldexp(1.0, std::max(std::ilogb(positive), -14) - 10);
   return positive >= 65520 ? INFINITY : std::max(std::nearbyint(positive / step) * step, 0x1p-24);
@@ -94,7 +90,7 @@ struct Group {
     const double z = zero(scale);
     return scale * scale * sum_over(std::ssize(weights), [&](Index i) {
              const double steps = weights[i] / scale;
-             return certain[i] * std::pow(steps - level_of(steps, z, grid), 2) +
+             return certain[i] * std::pow(steps - nearest_level(steps, z, grid), 2) +
                     blurred[i] * (1.0 / 12 + std::pow(steps - std::clamp(steps, -z, grid.top() - z), 2));
            });
   }
@@ -160,7 +156,7 @@ void check_choose_scales(Backend& backend) {
 }
 
 /// Each code is judged given the codes that the device chose before it, so one near tie cannot spoil the rest.
-void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back) {
+void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back, bool prunes = false) {
   Fixture fixture(backend);
   const Dense weights = fixture.normal(rows, 128);
   const Dense feedback = fixture.normal(rows, 128, DType::f32, 0.3);
@@ -171,6 +167,7 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back) {
   const Dense sizes = fixture.integers(3, 128, 16, 31);
   const Dense scales(3, 128, [&](Index group, Index n) { return std::ldexp(sizes(group, n), -3 - grid.bits); });
   const Dense zeros = fixture.integers(3, 128, 1, grid.top());
+  const Dense kept = fixture.integers(rows, 128, 0, 1);
   const Sweep block{grid,
                     fixture.put(weights),
                     feeds_back ? fixture.put(feedback) : DeviceView{},
@@ -180,7 +177,8 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back) {
                     fixture.put(steps),
                     fixture.put(scales),
                     grid.asymmetric ? fixture.put(zeros) : DeviceView{},
-                    fixture.blank(96, 128, DType::u8)};
+                    fixture.blank(96, 128, DType::u8),
+                    prunes ? fixture.put(kept) : DeviceView{}};
   Dense codes = fixture.get(block.codes);
   backend.sweep(block);
 
@@ -195,9 +193,9 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back) {
       const double passed_on =
           feedback(j, n) + sum_over(rows, [&](Index i) { return i > j ? errors(i, n) * factor(i, j) : 0; });
       const double target = (weights(j, n) + (feeds_back ? passed_on / factor(j, j) : 0)) / scale;
-      const double level =
-          std::clamp(found(input, n) - zero, level_of(target - 1e-3, zero, grid), level_of(target + 1e-3, zero, grid));
-      codes(input, n) = level + zero;
+      const double chosen = level_of(found(input, n), zero, grid);
+      const double level = prunes && kept(j, n) == 0 ? 0 : accepted_level(chosen, target, zero, grid);
+      codes(input, n) = level == chosen ? found(input, n) : -1;
       errors(j, n) -= level * scale;
     }
   }
@@ -210,22 +208,35 @@ void check_sweep(Backend& backend) {
   check_sweep_of(backend, 37, {3, 32, true}, true);
   check_sweep_of(backend, 1, {8, 32}, true);
   check_sweep_of(backend, 90, {2, 32, true}, false);
+  check_sweep_of(backend, kSweepBlock, {4, 32, true}, true, true);
+  check_sweep_of(backend, 20, {8, 32, false, false, true}, true);
+  check_sweep_of(backend, 90, {8, 32, false, false, true}, false, true);
 }
 
-/// One bit at a time.
-Dense packed_bits(const Dense& codes, int bits) {
-  return {codes.rows * bits / 32, codes.cols, [&](Index word, Index n) {
-            std::uint32_t value = 0;
-            for (Index bit = word * 32; bit < word * 32 + 32; ++bit) {
-              value |= (static_cast<std::uint32_t>(codes(bit / bits, n)) >> (bit % bits) & 1U) << (bit % 32);
-            }
-            return static_cast<std::int32_t>(value);
-          }};
+/// Whole numbers, so that there are many ties. The earlier row then goes first.
+void check_choose_pruned(Backend& backend) {
+  Fixture fixture(backend);
+  for (const auto& [run, count] : {std::pair<Index, Index>{4, 2}, {96, 81}, {32, Pruning::kAsBefore}}) {
+    const Dense weights = fixture.integers(96, 128, -9, 9);
+    const Dense pivots = fixture.integers(1, 96, 1, 4);
+    const Dense before = fixture.integers(96, 128, 0, 1);
+    const Pruning pruning{fixture.put(weights, DType::f32, 16), fixture.put(pivots), run, count, fixture.put(before)};
+    backend.choose_pruned(pruning);
+    const auto is_kept = [&](Index row, Index n) {
+      const Index first = row - row % pruning.run;
+      const auto key = [&](Index i) { return std::pair{std::abs(weights(i, n)) * pivots(0, i), i}; };
+      const double rank = sum_over(pruning.run, [&](Index i) { return key(first + i) < key(row) ? 1 : 0; });
+      const double were = sum_over(pruning.run, [&](Index i) { return 1 - before(first + i, n); });
+      return rank < (pruning.count == Pruning::kAsBefore ? were : static_cast<double>(pruning.count)) ? 0 : 1;
+    };
+    fixture.expect(pruning.kept, {96, 128, is_kept}, 0, "mark of a kept weight");
+  }
 }
 
 void check_pack_and_dequantize(Backend& backend) {
   Fixture fixture(backend);
-  for (const Grid grid : {Grid{2, 32}, {3, 32, true, true}, {4, kPerRow, true}, {8, 48, false, true}}) {
+  for (const Grid grid :
+       {Grid{2, 32}, {3, 32, true, true}, {4, kPerRow, true}, {8, 48, false, true}, {8, kPerRow, false, false, true}}) {
     const Dense codes = fixture.integers(96, 37, 0, (1 << grid.bits) - 1);
     const Dense scales = fixture.normal(grid.groups(96), 37, DType::f16);
     const DeviceView words = fixture.blank(grid.words(96), 37, DType::i32, 2);
@@ -240,13 +251,13 @@ void check_pack_and_dequantize(Backend& backend) {
                               grid.shuffled ? fixture.put(steps) : DeviceView{}};
     const Dense wanted(96, 37, [&](Index k, Index n) {
       const Index group = grid.shuffled ? static_cast<Index>(groups(0, k)) : k / grid.group_length(96);
-      return (codes(k, n) - (grid.asymmetric ? zeros(group, n) : grid.middle())) * scales(group, n) *
+      return level_of(codes(k, n), grid.asymmetric ? zeros(group, n) : grid.middle(), grid) * scales(group, n) *
              (grid.shuffled ? steps(0, k) : 1);
     });
     for (const DType type : fixture.compute_types()) {
       const DeviceView weights = fixture.blank(96, 37, type);
       backend.dequantize(packed, grid, weights);
-      fixture.expect(weights, wanted, 0, "dequantized weight");
+      fixture.expect(weights, wanted, 0x1p-25, "dequantized weight");  // the rounding of a subnormal float16
     }
   }
 }
@@ -257,6 +268,7 @@ std::vector<Check> solver_checks() {
   return {{"gather_block", check_gather_block},
           {"factor_panel", check_factor_panel},
           {"choose_scales", check_choose_scales},
+          {"choose_pruned", check_choose_pruned},
           {"sweep", check_sweep},
           {"pack_and_dequantize", check_pack_and_dequantize}};
 }

@@ -79,7 +79,24 @@ class CpuBackend final : public Backend {
                  [&](Index i) { rows_.add_column_squares(x.col_block(strips[i]), sums.col_block(strips[i])); });
   }
 
+  void count_magnitudes(DeviceView x, DeviceView counts) override {
+    const std::vector<Range> strips = pieces_of({0, x.cols}, 64);
+    parallel_for(std::ssize(strips), 1,
+                 [&](Index i) { rows_.count_magnitudes(x.col_block(strips[i]), counts.row_block(strips[i])); });
+  }
+
+  void round_inputs(const InputRounding& rounding) override {
+    parallel_rows(rounding.x.rows, rounding.x.cols, [&](Index row) { rows_.round_inputs(rounding, row); });
+  }
+
   void multiply(const Product& product) override { cpu::multiply(product); }
+
+  // One run of strips for each thread, so that the hardware sees a stream to fetch ahead.
+  void multiply_thin(const ThinProduct& product) override {
+    const Index strips = ceil_div(product.y.cols, kStrip);
+    if (strips > 0) parallel_for(strips, ceil_div(strips, threads_), [&](Index strip) { thin_(product, strip); });
+  }
+
   void accumulate_gram(DeviceView x, DeviceView h) override { cpu::accumulate_gram(x, h); }
 
   void gather_rows(DeviceView table, DeviceView ids, DeviceView target) override {
@@ -150,6 +167,12 @@ class CpuBackend final : public Backend {
                  [&](Index i) { solver_.choose_scales(search, i / strips, i % strips * kOutputPadding); });
   }
 
+  void choose_pruned(const Pruning& pruning) override {
+    const Index strips = pruning.kept.cols / kOutputPadding;
+    parallel_rows(pruning.kept.rows / pruning.run * strips, pruning.run * kOutputPadding,
+                  [&](Index i) { solver_.choose_pruned(pruning, i / strips, i % strips * kOutputPadding); });
+  }
+
   void sweep(const Sweep& block) override {
     if (block.factor.empty())
       return parallel_rows(block.weights.rows, block.weights.cols, [&](Index row) { solver_.round_row(block, row); });
@@ -174,6 +197,7 @@ class CpuBackend final : public Backend {
 
   int threads_;
   cpu::RowKernels rows_ = cpu::row_kernels();
+  cpu::ThinKernel thin_ = cpu::thin_kernel();
   cpu::SolverKernels solver_ = cpu::solver_kernels();
 };
 

@@ -50,6 +50,13 @@ GPTQ_LANE_FUNCTION Lanes nearest_half(Lanes x) {
   return IfThenElse(x < splat(65520), (x + magic) - magic, splat(INFINITY));
 }
 
+GPTQ_LANE_FUNCTION Lanes top_bits(Lanes x) {
+  return hn::ConvertTo(kFloats, hn::ShiftRight<20>(hn::BitCast(kIntegers, x)));
+}
+GPTQ_LANE_FUNCTION Lanes from_top_bits(Lanes bits) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<20>(hn::NearestInt(bits)));
+}
+
 #include "kernels/lane_math.inl"
 
 /// This thread's buffer number `Slot`, with room for whole vectors beyond `count`.

@@ -32,8 +32,8 @@ void apply_inverse(RowMajor& inverse, DeviceView rows) {
 // A strip of columns at a time. Only each strip's small square is factored and inverted by Eigen, in fp64 and on one
 // thread. Everything else is then a product, which runs on all of them.
 void factor_panel(DeviceView tile, DeviceView below) {
-  constexpr Index kStrip = 64;
-  for (const Range strip : pieces_of({0, tile.cols}, kStrip)) {
+  constexpr Index kColumnsAtOnce = 64;
+  for (const Range strip : pieces_of({0, tile.cols}, kColumnsAtOnce)) {
     for (const DeviceView rows : {tile.row_block({strip.begin, tile.rows}), below}) {
       if (rows.empty()) continue;
       multiply({.a = rows.col_block({0, strip.begin}),

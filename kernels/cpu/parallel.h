@@ -33,7 +33,10 @@ void parallel_for(Index count, Index grain, const Task& task) {
 template <class Task>
 void parallel_rows(Index rows, Index width, const Task& task) {
   constexpr Index kElementsPerGrain = 16384;
-  if (width > 0) parallel_for(rows, ceil_div(kElementsPerGrain, width), task);
+  if (width == 0) return;
+  const Index grain = ceil_div(kElementsPerGrain, width);
+  if (rows > grain) return parallel_for(rows, grain, task);
+  for (Index row = 0; row < rows; ++row) task(row);  // waking the other threads would take longer
 }
 
 }  // namespace gptq::cpu

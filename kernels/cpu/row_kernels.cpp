@@ -72,6 +72,36 @@ void add_column_squares(DeviceView x, DeviceView sums) {
   write_row(totals, sums, 0);
 }
 
+void count_magnitudes(DeviceView x, DeviceView counts) {
+  auto* table = counts.at<float>(0);
+  for (Index row = 0; row < x.rows; ++row) {
+    float* bins = read_row<0>(x, row);
+    for (Index i = 0; i < x.cols; i += kLanes) store(magnitude_bin(load(bins + i)), bins + i);
+    for (Index i = 0; i < x.cols; ++i) ++table[i * counts.stride + static_cast<int>(bins[i])];
+  }
+}
+
+void round_inputs(const InputRounding& rounding, Index row) {
+  const Grid grid = Grid::of(rounding.grid);
+  float* values = read_row<0>(rounding.x, row);
+  const float* steps = read_row<1>(rounding.steps, 0, 1);
+  Levels levels{splat(0), splat(0)};
+  if (rounding.grid.per_token) {
+    Lanes low = splat(0);
+    Lanes high = splat(0);
+    for (Index i = 0; i < rounding.x.cols; i += kLanes) {
+      low = Min(low, load(values + i) * load(steps + i));
+      high = Max(high, load(values + i) * load(steps + i));
+    }
+    levels = token_levels(hn::MinOfLanes(kFloats, low), hn::MaxOfLanes(kFloats, high), grid);
+  } else {
+    levels = {splat(*rounding.levels.at<float>(0, kInputScale)), splat(-*rounding.levels.at<float>(0, kInputZero))};
+  }
+  for (Index i = 0; i < rounding.x.cols; i += kLanes)
+    store(rounded_input(load(values + i), load(steps + i), levels, grid), values + i);
+  write_row(values, rounding.y, row);
+}
+
 void add_bias(DeviceView bias, DeviceView x, Index row) {
   float* values = read_row<0>(x, row);
   const float* added = read_row<1>(bias, 0);
@@ -190,29 +220,48 @@ void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView toke
 }
 
 void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores, Index row) {
-  float* powers = read_row<0>(logits, row, -INFINITY);
-  const Exponentials own = exponentiate(powers, logits.cols, 1);
-  powers = read_row<0>(reference, row, -INFINITY);
-  const Exponentials wanted = exponentiate(powers, logits.cols, 1);
+  const Index target = *targets.at<std::int32_t>(0, row);
+  auto* results = scores.at<float>(row);
+  const Exponentials own = exponentiate(read_row<0>(logits, row, -INFINITY), logits.cols, 1);
   const float own_total = own.largest + std::log(own.sum);
-  const float wanted_total = wanted.largest + std::log(wanted.sum);
+  results[kLoss] = results[kReferenceLoss] = own_total - *logits.at<float>(row, target);
+  results[kDivergence] = 0;
+  results[kAgreement] = 1;
+  if (reference.empty()) return;
 
-  const float* own_logits = read_row<1>(logits, row);
-  const float* wanted_logits = read_row<2>(reference, row);
+  float* powers = read_row<0>(reference, row, -INFINITY);
+  const Exponentials wanted = exponentiate(powers, logits.cols, 1);
+  const float wanted_total = wanted.largest + std::log(wanted.sum);
+  const float* own_logits = read_row<1>(logits, row, -1e30F);
+  const float* wanted_logits = read_row<2>(reference, row, -1e30F);
   const Lanes offset = splat(own_total - wanted_total);
   Lanes divergence = splat(0);
+  Lanes at_favourite = splat(-INFINITY);
   for (Index i = 0; i < logits.cols; i += kLanes) {
     divergence = MulAdd(load(powers + i), load(wanted_logits + i) - load(own_logits + i) + offset, divergence);
+    at_favourite = IfThenElse(load(wanted_logits + i) == splat(wanted.largest), Max(at_favourite, load(own_logits + i)),
+                              at_favourite);
   }
-  const Index target = *targets.at<std::int32_t>(0, row);
-  *scores.at<float>(row, kLoss) = own_total - own_logits[target];
-  *scores.at<float>(row, kReferenceLoss) = wanted_total - wanted_logits[target];
-  *scores.at<float>(row, kDivergence) = sum_of(divergence) / wanted.sum;
+  results[kReferenceLoss] = wanted_total - wanted_logits[target];
+  results[kDivergence] = sum_of(divergence) / wanted.sum;
+  results[kAgreement] = hn::GetLane(hn::MaxOfLanes(kFloats, at_favourite)) == own.largest ? 1 : 0;
 }
 
 RowKernels row_table() {
-  return {convert_row, transpose, blend, add_column_squares,         add_bias, normalize, activate, split_heads,
-          softmax,     sample,    score, hwy::TargetName(HWY_TARGET)};
+  return {convert_row,
+          transpose,
+          blend,
+          add_column_squares,
+          count_magnitudes,
+          round_inputs,
+          add_bias,
+          normalize,
+          activate,
+          split_heads,
+          softmax,
+          sample,
+          score,
+          hwy::TargetName(HWY_TARGET)};
 }
 
 }  // namespace

@@ -12,6 +12,8 @@ struct RowKernels {
   void (*transpose)(DeviceView source, DeviceView order, DeviceView target, Range target_cols);
   void (*blend)(const Blend& blend, Index row);
   void (*add_column_squares)(DeviceView x, DeviceView sums);
+  void (*count_magnitudes)(DeviceView x, DeviceView counts);
+  void (*round_inputs)(const InputRounding& rounding, Index row);
   void (*add_bias)(DeviceView bias, DeviceView x, Index row);
   void (*normalize)(const Normalization& norm, DeviceView x, DeviceView y, Index row);
   void (*activate)(Activation function, DeviceView x, DeviceView y, Index row);
@@ -23,15 +25,20 @@ struct RowKernels {
 };
 
 struct SolverKernels {
-  /// These two take the kOutputPadding outputs from `first_output` on.
+  /// These three take the kOutputPadding outputs from `first_output` on.
   void (*choose_scales)(const ScaleSearch& search, Index group, Index first_output);
+  void (*choose_pruned)(const Pruning& pruning, Index run, Index first_output);
   void (*sweep)(const Sweep& block, Index first_output);
   void (*round_row)(const Sweep& block, Index row);
   void (*pack)(DeviceView codes, int bits, DeviceView words, Index word_row);
   void (*dequantize)(const DevicePacked& packed, Grid grid, DeviceView target, Index input);
 };
 
+/// One strip of its outputs.
+using ThinKernel = void (*)(const ThinProduct& product, Index strip);
+
 RowKernels row_kernels();
+ThinKernel thin_kernel();
 SolverKernels solver_kernels();
 
 }  // namespace gptq::cpu

@@ -17,6 +17,10 @@ namespace {
 
 #include "kernels/cpu/lanes.inl"
 
+HWY_INLINE Lanes kept_at(const DeviceView& kept, Index row, Index col) {
+  return kept.empty() ? splat(1) : load(kept.at<float>(row, col));
+}
+
 void choose_scales(const ScaleSearch& search, Index group, Index first_output) {
   const Index members = search.weights.rows / search.scales.rows;
   const auto* rows = search.members.at<std::int32_t>(0, group * members);
@@ -26,11 +30,30 @@ void choose_scales(const ScaleSearch& search, Index group, Index first_output) {
 
   for (Index output = first_output; output < first_output + kOutputPadding; output += kLanes) {
     for (Index i = 0; i < members; ++i)
-      store(load(search.weights.at<float>(rows[i], output)) * splat(cost_at(kInverseStep, i)), weights + i * kLanes);
+      store(load(search.weights.at<float>(rows[i], output)) * splat(cost_at(kInverseStep, i)) *
+                kept_at(search.kept, rows[i], output),
+            weights + i * kLanes);
     const Levels levels = choose_levels(
         search.grid, search.aim, members, [&](Index i) HWY_ATTR { return load(weights + i * kLanes); }, cost_at);
     store(levels.scale, search.scales.at<float>(group, output));
     if (search.grid.asymmetric) store(splat(0) - levels.lowest, search.zeros.at<float>(group, output));
+  }
+}
+
+void choose_pruned(const Pruning& pruning, Index run, Index first_output) {
+  const Index first = run * pruning.run;
+  float* saliencies = scratch<0>(pruning.run * kLanes);
+  for (Index output = first_output; output < first_output + kOutputPadding; output += kLanes) {
+    const bool as_before = pruning.count == Pruning::kAsBefore;
+    Lanes count = splat(static_cast<float>(as_before ? pruning.run : pruning.count));
+    for (Index i = 0; i < pruning.run; ++i) {
+      store(Abs(load(pruning.weights.at<float>(first + i, output))) * splat(*pruning.pivots.at<float>(0, first + i)),
+            saliencies + i * kLanes);
+      if (as_before) count = count - kept_at(pruning.kept, first + i, output);
+    }
+    prune_least(
+        count, pruning.run, [&](Index i) HWY_ATTR { return load(saliencies + i * kLanes); },
+        [&](Index i, Lanes kept) HWY_ATTR { store(kept, pruning.kept.at<float>(first + i, output)); });
   }
 }
 
@@ -42,7 +65,7 @@ HWY_INLINE Lanes round_lanes(const Sweep& block, Index j, Index col, Lanes corre
       block.grid.asymmetric ? load(block.zeros.at<float>(group, col)) : splat(static_cast<float>(block.grid.middle()));
   const Levels levels{load(block.scales.at<float>(group, col)) * splat(*block.steps.at<float>(0, j)), splat(0) - zero};
   auto* weight = block.weights.at<float>(j, col);
-  const Rounded rounded = round_weight(load(weight), correction, levels, block.grid);
+  const Rounded rounded = round_weight(load(weight), correction, kept_at(block.kept, j, col), levels, block.grid);
   store(rounded.error, weight);
   hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(rounded.code)), bytes,
              block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), col));
@@ -92,21 +115,25 @@ void pack(DeviceView codes, int bits, DeviceView words, Index word_row) {
 
 void dequantize(const DevicePacked& packed, Grid grid, DeviceView target, Index input) {
   const Index group = packed.group_of(input, grid.group_length(target.rows));
-  float* HWY_RESTRICT values = read_row<0>(packed.scales, group);
-  float* HWY_RESTRICT zeros = grid.asymmetric ? read_row<1>(packed.zeros, group) : scratch<1>(target.cols);
-  if (!grid.asymmetric) std::fill_n(zeros, target.cols, grid.middle());
+  const float* scales = read_row<0>(packed.scales, group);
+  const float* zeros = grid.asymmetric ? read_row<1>(packed.zeros, group) : nullptr;
+  float* HWY_RESTRICT values = scratch<2>(target.cols);
   const auto* HWY_RESTRICT words = packed.words.at<std::uint32_t>(0);
   const Index stride = packed.words.stride;
-  const float step = packed.step_of(input);
   for (Index n = 0; n < target.cols; ++n) {
     const auto code = unpacked_code(input, grid.bits, [&](Index word_row) { return words[word_row * stride + n]; });
-    values[n] *= step * (static_cast<float>(static_cast<int>(code)) - zeros[n]);
+    values[n] = static_cast<float>(static_cast<int>(code));
+  }
+  const Lanes step = splat(packed.step_of(input));
+  for (Index n = 0; n < target.cols; n += kLanes) {
+    const Lanes zero = zeros != nullptr ? load(zeros + n) : splat(static_cast<float>(grid.middle()));
+    store(load(scales + n) * (step * level_of(load(values + n), splat(0) - zero, grid)), values + n);
   }
   write_row(values, target, input);
 }
 
 SolverKernels solver_table() {
-  return {choose_scales, sweep, round_row, pack, dequantize};
+  return {choose_scales, choose_pruned, sweep, round_row, pack, dequantize};
 }
 
 }  // namespace

@@ -111,6 +111,9 @@ class CudaBackend final : public Backend {
   }
   void blend(const Blend& blend) override { cuda::blend(work(), blend); }
   void add_column_squares(DeviceView x, DeviceView sums) override { cuda::add_column_squares(work(), x, sums); }
+  void count_magnitudes(DeviceView x, DeviceView counts) override { cuda::count_magnitudes(work(), x, counts); }
+  void round_inputs(const InputRounding& rounding) override { cuda::round_inputs(work(), rounding); }
+  void multiply_thin(const ThinProduct& product) override { cuda::multiply_thin(work(), product); }
   void multiply(const Product& product) override { libraries_.multiply(product); }
   void accumulate_gram(DeviceView x, DeviceView h) override { libraries_.accumulate_gram(x, h); }
 
@@ -144,6 +147,7 @@ class CudaBackend final : public Backend {
   }
   void factor_panel(DeviceView tile, DeviceView below) override { libraries_.factor_panel(tile, below); }
   void choose_scales(const ScaleSearch& search) override { cuda::choose_scales(work(), search); }
+  void choose_pruned(const Pruning& pruning) override { cuda::choose_pruned(work(), pruning); }
   void sweep(const Sweep& block) override { cuda::sweep(work(), block); }
   void pack(DeviceView codes, int bits, DeviceView words) override { cuda::pack(work(), codes, bits, words); }
   void dequantize(const DevicePacked& packed, Grid grid, DeviceView target) override {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What all the kernels share: element access, the lane arithmetic and launching.
+// What all the kernels share: element access, the lane arithmetic, sums and launching.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -27,6 +27,8 @@ GPTQ_LANE_FUNCTION float MulAdd(float a, float b, float c) { return fmaf(a, b, c
 GPTQ_LANE_FUNCTION float IfThenElse(bool condition, float yes, float no) { return condition ? yes : no; }
 GPTQ_LANE_FUNCTION float exponential(float x) { return expf(x); }
 GPTQ_LANE_FUNCTION float nearest_half(float x) { return __half2float(__float2half_rn(x)); }
+GPTQ_LANE_FUNCTION float top_bits(float x) { return static_cast<float>(__float_as_int(x) >> 20); }
+GPTQ_LANE_FUNCTION float from_top_bits(float bits) { return __int_as_float(static_cast<int>(bits) << 20); }
 // clang-format on
 
 #include "kernels/lane_math.inl"
@@ -50,6 +52,33 @@ __device__ inline void store(float value, const DeviceView& matrix, Index row, I
 
 inline constexpr int kWarp = 32;
 inline constexpr int kBlock = 256;
+
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+/// Combines a value over the `Threads` threads that share a row, a warp or a whole block, and gives it to them all.
+template <int Threads, class Combine>
+__device__ float reduce(float value, Combine combine) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  if constexpr (Threads > kWarp) {
+    __shared__ float by_warp[Threads / kWarp];
+    __syncthreads();  // the last reduction may still be reading
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    value = by_warp[0];
+    for (int warp = 1; warp < Threads / kWarp; ++warp) value = combine(value, by_warp[warp]);
+  }
+  return value;
+}
+
+template <int Threads, class Term>
+__device__ float row_sum(Index count, Term term) {
+  float sum = 0;
+#pragma unroll 4
+  for (Index i = threadIdx.x % Threads; i < count; i += Threads) sum += term(i);
+  return reduce<Threads>(sum, [](float a, float b) { return a + b; });
+}
 
 template <class... Parameters, class... Arguments>
 void launch(cudaStream_t stream, void (*kernel)(Parameters...), Index blocks, int threads, Arguments... arguments) {

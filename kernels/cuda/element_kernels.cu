@@ -87,6 +87,14 @@ void add_column_squares(cudaStream_t stream, DeviceView x, DeviceView sums) {
   launch(stream, column_squares_kernel, ceil_div(x.cols, kWarp), kBlock, x, sums);
 }
 
+// A thread has a column and its bins to itself, so no count needs an atomic.
+void count_magnitudes(cudaStream_t stream, DeviceView x, DeviceView counts) {
+  for_each_element<1>(stream, 1, x.cols, [=] __device__(Index /*row*/, Index col) {
+    for (Index row = 0; row < x.rows; ++row)
+      ++*counts.at<float>(col, static_cast<Index>(magnitude_bin(load(x, row, col))));
+  });
+}
+
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target) {
   for_each_element(stream, target.rows, target.cols, [=] __device__(Index row, Index col) {
     store(load(table, *ids.at<std::int32_t>(0, row), col), target, row, col);

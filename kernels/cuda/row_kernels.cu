@@ -6,33 +6,6 @@
 namespace gptq::cuda {
 namespace {
 
-constexpr unsigned kAllLanes = 0xFFFFFFFFU;
-
-/// Combines a value over the `Threads` threads that share a row, a warp or a whole block, and gives it to them all.
-template <int Threads, class Combine>
-__device__ float reduce(float value, Combine combine) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-  }
-  if constexpr (Threads > kWarp) {
-    __shared__ float by_warp[Threads / kWarp];
-    __syncthreads();  // the last reduction may still be reading
-    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
-    __syncthreads();
-    value = by_warp[0];
-    for (int warp = 1; warp < Threads / kWarp; ++warp) value = combine(value, by_warp[warp]);
-  }
-  return value;
-}
-
-template <int Threads, class Term>
-__device__ float row_sum(Index count, Term term) {
-  float sum = 0;
-#pragma unroll 4
-  for (Index i = threadIdx.x % Threads; i < count; i += Threads) sum += term(i);
-  return reduce<Threads>(sum, [](float a, float b) { return a + b; });
-}
-
 template <int Threads, class Term>
 __device__ float row_max(Index count, Term term) {
   float largest = -INFINITY;
@@ -41,9 +14,14 @@ __device__ float row_max(Index count, Term term) {
   return reduce<Threads>(largest, [](float a, float b) { return fmaxf(a, b); });
 }
 
-__device__ float log_sum_exp(const float* logits, Index count) {
+struct Totals {
+  float largest;
+  float log_sum_exp;
+};
+
+__device__ Totals totals_of(const float* logits, Index count) {
   const float largest = row_max<kBlock>(count, [&](Index i) { return logits[i]; });
-  return largest + logf(row_sum<kBlock>(count, [&](Index i) { return expf(logits[i] - largest); }));
+  return {largest, largest + logf(row_sum<kBlock>(count, [&](Index i) { return expf(logits[i] - largest); }))};
 }
 
 __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y) {
@@ -56,6 +34,23 @@ __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y)
     const float bias = norm.bias.empty() ? 0 : *norm.bias.at<float>(0, i);
     store(fmaf((value(i) - mean) * inverse, *norm.weight.at<float>(0, i), bias), y, blockIdx.x, i);
   }
+}
+
+__global__ void round_inputs_kernel(InputRounding rounding) {
+  const Grid grid = Grid::of(rounding.grid);
+  const Index width = rounding.x.cols;
+  const auto* steps = rounding.steps.at<float>(0);
+  const auto value = [&](Index i) { return load(rounding.x, blockIdx.x, i); };
+  Levels levels{};
+  if (rounding.grid.per_token) {
+    const float low = -row_max<kBlock>(width, [&](Index i) { return -value(i) * steps[i]; });
+    const float high = row_max<kBlock>(width, [&](Index i) { return value(i) * steps[i]; });
+    levels = token_levels(fminf(low, 0), fmaxf(high, 0), grid);
+  } else {
+    levels = {*rounding.levels.at<float>(0, kInputScale), -*rounding.levels.at<float>(0, kInputZero)};
+  }
+  for (Index i = threadIdx.x; i < width; i += kBlock)
+    store(rounded_input(value(i), steps[i], levels, grid), rounding.y, blockIdx.x, i);
 }
 
 /// A warp for each row: rows are a few thousand scores at most, and stay in the L1 cache between the passes.
@@ -99,23 +94,33 @@ __global__ void sample_kernel(DeviceView logits, float scale, DeviceView uniform
 __global__ void score_kernel(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) {
   const Index row = blockIdx.x;
   const auto* own = logits.at<float>(row);
-  const auto* wanted = reference.at<float>(row);
-  const float own_total = log_sum_exp(own, logits.cols);
-  const float wanted_total = log_sum_exp(wanted, logits.cols);
-  const float divergence = row_sum<kBlock>(logits.cols, [&](Index i) {
+  const auto* wanted = reference.empty() ? own : reference.at<float>(row);
+  const Totals of_own = totals_of(own, logits.cols);
+  const Totals of_wanted = reference.empty() ? of_own : totals_of(wanted, logits.cols);
+  const float own_total = of_own.log_sum_exp;
+  const float wanted_total = of_wanted.log_sum_exp;
+  const Index compared = reference.empty() ? 0 : logits.cols;
+  const float divergence = row_sum<kBlock>(compared, [&](Index i) {
     return expf(wanted[i] - wanted_total) * (wanted[i] - own[i] + (own_total - wanted_total));
   });
+  const float at_favourite =
+      row_max<kBlock>(compared, [&](Index i) { return wanted[i] == of_wanted.largest ? own[i] : -INFINITY; });
   if (threadIdx.x != 0) return;
   const Index target = *targets.at<std::int32_t>(0, row);
   *scores.at<float>(row, kLoss) = own_total - own[target];
   *scores.at<float>(row, kReferenceLoss) = wanted_total - wanted[target];
   *scores.at<float>(row, kDivergence) = divergence;
+  *scores.at<float>(row, kAgreement) = reference.empty() || at_favourite == of_own.largest ? 1 : 0;
 }
 
 }  // namespace
 
 void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y) {
   launch(stream, normalize_kernel, x.rows, kBlock, norm, x, y);
+}
+
+void round_inputs(cudaStream_t stream, const InputRounding& rounding) {
+  launch(stream, round_inputs_kernel, rounding.x.rows, kBlock, rounding);
 }
 
 void softmax(cudaStream_t stream, DeviceView x, float scale, const KeyMask& mask, DeviceView y) {

@@ -17,6 +17,10 @@ __device__ Levels levels_of(const Sweep& block, Index j, Index output) {
           block.grid.asymmetric ? -*block.zeros.at<float>(group, output) : static_cast<float>(-block.grid.middle())};
 }
 
+__device__ float kept_at(const DeviceView& kept, Index row, Index output) {
+  return kept.empty() ? 1 : *kept.at<float>(row, output);
+}
+
 __device__ void keep(const Sweep& block, Index j, Index output, Rounded rounded) {
   *block.weights.at<float>(j, output) = rounded.error;
   *block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), output) = static_cast<std::uint8_t>(rounded.code);
@@ -36,6 +40,7 @@ __global__ void sweep_kernel(Sweep block) {
   // Everything is fetched before the chain of dependent steps starts, so no step waits for memory.
   float feedback[kSteps];
   float lowest[kSteps];  // shared memory is full
+  std::uint64_t pruned = 0;
 #pragma unroll
   for (int j = 0; j < kSteps; ++j) {
     if (j >= steps) continue;
@@ -45,14 +50,15 @@ __global__ void sweep_kernel(Sweep block) {
     scales[j][lane] = levels.scale;
     lowest[j] = levels.lowest;
     feedback[j] = *block.feedback.at<float>(j, output);
+    if (kept_at(block.kept, j, output) == 0) pruned |= std::uint64_t{1} << j;
   }
   __syncthreads();
 
 #pragma unroll
   for (int j = kSteps - 1; j >= 0; --j) {
     if (j >= steps) continue;
-    const Rounded rounded =
-        round_weight(weights[j][lane], feedback[j] * (1 / factor[j][j]), {scales[j][lane], lowest[j]}, block.grid);
+    const Rounded rounded = round_weight(weights[j][lane], feedback[j] * (1 / factor[j][j]),
+                                         (pruned >> j & 1U) == 0 ? 1 : 0, {scales[j][lane], lowest[j]}, block.grid);
     keep(block, j, output, rounded);
 #pragma unroll
     for (int i = 0; i < j; ++i) feedback[i] = fmaf(rounded.error, factor[j][i], feedback[i]);
@@ -80,10 +86,30 @@ void choose_scales(cudaStream_t stream, const ScaleSearch& search) {
     const auto cost_at = [&](CostRow row, Index i) { return *search.costs.at<float>(row, group * members + i); };
     const Levels levels = choose_levels(
         search.grid, search.aim, members,
-        [&](Index i) { return *search.weights.at<float>(rows[i], output) * cost_at(kInverseStep, i); }, cost_at);
+        [&](Index i) {
+          return *search.weights.at<float>(rows[i], output) * cost_at(kInverseStep, i) *
+                 kept_at(search.kept, rows[i], output);
+        },
+        cost_at);
     *search.scales.at<float>(group, output) = levels.scale;
     if (search.grid.asymmetric) *search.zeros.at<float>(group, output) = -levels.lowest;
   });
+}
+
+void choose_pruned(cudaStream_t stream, const Pruning& pruning) {
+  for_each_element<1>(
+      stream, pruning.kept.rows / pruning.run, pruning.kept.cols, [=] __device__(Index run, Index output) {
+        const Index first = run * pruning.run;
+        const bool as_before = pruning.count == Pruning::kAsBefore;
+        auto count = static_cast<float>(as_before ? pruning.run : pruning.count);
+        for (Index i = 0; as_before && i < pruning.run; ++i) count -= kept_at(pruning.kept, first + i, output);
+        prune_least(
+            count, pruning.run,
+            [&](Index i) {
+              return fabsf(*pruning.weights.at<float>(first + i, output)) * *pruning.pivots.at<float>(0, first + i);
+            },
+            [&](Index i, float kept) { *pruning.kept.at<float>(first + i, output) = kept; });
+      });
 }
 
 void sweep(cudaStream_t stream, const Sweep& block) {
@@ -91,7 +117,8 @@ void sweep(cudaStream_t stream, const Sweep& block) {
     return launch(stream, sweep_kernel, block.weights.cols / kSweepThreads, kSweepThreads, block);
   for_each_element(stream, block.weights.rows, block.weights.cols, [=] __device__(Index j, Index output) {
     keep(block, j, output,
-         round_weight(*block.weights.at<float>(j, output), 0, levels_of(block, j, output), block.grid));
+         round_weight(*block.weights.at<float>(j, output), 0, kept_at(block.kept, j, output),
+                      levels_of(block, j, output), block.grid));
   });
 }
 
@@ -109,8 +136,9 @@ void dequantize(cudaStream_t stream, const DevicePacked& packed, Grid grid, Devi
         unpacked_code(input, grid.bits, [&](Index row) { return *packed.words.at<std::uint32_t>(row, output); });
     const Index group = packed.group_of(input, members);
     const float zero = grid.asymmetric ? load(packed.zeros, group, output) : static_cast<float>(grid.middle());
-    store(load(packed.scales, group, output) * (packed.step_of(input) * (static_cast<float>(code) - zero)), target,
-          input, output);
+    store(
+        load(packed.scales, group, output) * (packed.step_of(input) * level_of(static_cast<float>(code), -zero, grid)),
+        target, input, output);
   });
 }
 

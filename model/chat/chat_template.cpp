@@ -194,9 +194,9 @@ ChatTemplate::ChatTemplate(std::string_view source, Json special_tokens, std::st
   }
 }
 
-std::string ChatTemplate::render(const Json& messages) const {
+std::string ChatTemplate::render(const Json& messages, bool opens_answer) const {
   Rendering rendering{{{"messages", value_of(messages)},
-                       {"add_generation_prompt", value_of(false)},
+                       {"add_generation_prompt", value_of(opens_answer)},
                        {"tools", value_of(nullptr)},
                        {"documents", value_of(nullptr)}}};
   for (const auto& [name, token] : special_tokens_.items()) rendering.variables[name] = value_of(token);

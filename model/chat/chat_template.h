@@ -14,8 +14,8 @@ class ChatTemplate {
   /// `special_tokens` has the variables such as `bos_token`. `name` is for messages.
   ChatTemplate(std::string_view source, Json special_tokens, std::string name);
 
-  /// `messages` is a list of objects with a `role` and a `content`.
-  [[nodiscard]] std::string render(const Json& messages) const;
+  /// `messages` is a list of objects with a `role` and a `content`. `opens_answer` is add_generation_prompt.
+  [[nodiscard]] std::string render(const Json& messages, bool opens_answer = false) const;
 
  private:
   struct Rendering;

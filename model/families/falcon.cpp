@@ -35,7 +35,8 @@ Architecture describe_falcon(const Config& config) {
   const Index hidden = config.size("hidden_size");
   const Index context = config.size("max_position_embeddings", 2048);
   const Index heads = config.size("num_attention_heads");
-  const HeadLayout layout{heads, config.size("num_kv_heads", heads), hidden / heads, /*by_group=*/true};
+  HeadLayout layout = even_heads(config, "num_attention_heads", hidden, /*by_group=*/true);
+  layout.kv_heads = config.size("num_kv_heads", heads);
   const bool grouped = config.flag("new_decoder_architecture", false);
   const bool parallel = config.flag("parallel_attn", true);
   const Index parallel_norms = config.size("num_ln_in_parallel_attn", 1);
@@ -43,7 +44,6 @@ Architecture describe_falcon(const Config& config) {
   const bool alibi = config.flag("alibi", false);
   const bool bias = config.flag("bias", false);
 
-  if (hidden % heads != 0) config.refuse("num_attention_heads", "which does not divide hidden_size");
   if (grouped && !parallel) config.refuse("parallel_attn", "but new_decoder_architecture needs it to be true");
   if (parallel && parallel_norms > (grouped ? 2 : 1))
     config.refuse("num_ln_in_parallel_attn", "which this layout cannot have");

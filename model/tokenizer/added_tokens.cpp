@@ -28,7 +28,8 @@ AddedTokens::AddedTokens(const Json& entries, const Normalizer* normalizer) {
       node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
       if (node == nodes_.size()) nodes_.emplace_back();
     }
-    nodes_[node].entry = {token_id(entry.at("id")), entry.value("lstrip", false), entry.value("rstrip", false)};
+    nodes_[node].entry = {token_id(entry.at("id")), entry.value("lstrip", false), entry.value("rstrip", false),
+                          entry.value("special", false)};
   }
 }
 
@@ -44,13 +45,13 @@ std::pair<const AddedTokens::Entry*, std::size_t> AddedTokens::match(std::string
   return longest;
 }
 
-void AddedTokens::split(std::string_view text, Tokens& tokens,
+void AddedTokens::split(std::string_view text, bool finds_specials, Tokens& tokens,
                         const std::function<void(std::string_view)>& on_text) const {
   std::size_t done = 0;
   bool strip_start = false;
   for (std::size_t at = 0; at < text.size();) {
     const auto [entry, length] = match(text.substr(at));
-    if (entry == nullptr) {
+    if (entry == nullptr || (entry->is_special && !finds_specials)) {
       ++at;
       continue;
     }

@@ -17,13 +17,15 @@ class AddedTokens {
   AddedTokens(const Json& entries, const Normalizer* normalizer);
 
   /// Appends the tokens found, and calls `on_text` for what lies between them, in order.
-  void split(std::string_view text, Tokens& tokens, const std::function<void(std::string_view)>& on_text) const;
+  void split(std::string_view text, bool finds_specials, Tokens& tokens,
+             const std::function<void(std::string_view)>& on_text) const;
 
  private:
   struct Entry {
     Token id;
     bool strips_left;
     bool strips_right;
+    bool is_special;
   };
   /// A tree of the tokens' bytes.
   struct Node {

@@ -9,7 +9,7 @@
 namespace gptq {
 namespace {
 
-constexpr std::size_t kMostSteps = 16;
+constexpr std::size_t kMostNormalizers = 16;
 
 std::string from_base64(std::string_view text) {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -90,7 +90,7 @@ Normalizer::Normalizer(const Json& description) {
 
 void Normalizer::add_steps(const Json& description) {
   const std::string type = description.at("type");
-  if (steps_.size() > kMostSteps) throw InputError("the normalizer has more than {} steps", kMostSteps);
+  if (steps_.size() > kMostNormalizers) throw InputError("the normalizer has more than {} steps", kMostNormalizers);
   if (type == "Sequence") {
     for (const Json& inner : description.at("normalizers")) add_steps(inner);
   } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {

@@ -9,21 +9,12 @@
 namespace gptq {
 namespace {
 
-constexpr std::size_t kMostSteps = 64;
+constexpr std::size_t kMostPreTokenizers = 64;
 constexpr const char* kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr const char* kPunctuation = R"([\p{P}!-/:-@\[-`{-~])";
 
-/// Byte-level vocabularies spell each byte as a visible character: itself, or else the next free one from U+0100.
 std::string as_visible_bytes(std::string_view text) {
-  static const auto spellings = [] {
-    std::array<std::string, 256> table;
-    std::int32_t next_free = 256;
-    for (std::int32_t byte = 0; byte < 256; ++byte) {
-      const bool visible = (byte >= '!' && byte <= '~') || (byte >= 0xA1 && byte != 0xAD);
-      append_code_point(visible ? byte : next_free++, table[byte]);
-    }
-    return table;
-  }();
+  const auto& spellings = visible_bytes();
   std::string spelled;
   for (const char byte : text) spelled += spellings[static_cast<unsigned char>(byte)];
   return spelled;
@@ -44,7 +35,8 @@ void PreTokenizer::add_steps(const Json& description) {
   const std::string type = description.at("type");
   const auto behavior = behaviors.find(description.value("behavior", "Isolated"));
   if (behavior == behaviors.end()) throw InputError("the behavior {} is not known", description["behavior"].dump());
-  if (steps_.size() > kMostSteps) throw InputError("the pre-tokenizer has more than {} steps", kMostSteps);
+  if (steps_.size() > kMostPreTokenizers)
+    throw InputError("the pre-tokenizer has more than {} steps", kMostPreTokenizers);
 
   if (type == "Sequence") {
     for (const Json& inner : description.at("pretokenizers")) add_steps(inner);

@@ -65,7 +65,7 @@ void Tokenizer::read_post_processor(const Json& description) {
   }
 }
 
-Tokens Tokenizer::encode(std::string_view text) const {
+Tokens Tokenizer::encode(std::string_view text, bool finds_specials) const {
   Tokens tokens;
   // Most words come again and again. Each is kept as the place of its tokens.
   constexpr std::size_t kLongestKept = 32;
@@ -82,8 +82,8 @@ Tokens Tokenizer::encode(std::string_view text) const {
     model_(word, tokens);
     if (seen.size() < kMostKept) seen.emplace(key, Range{first, std::ssize(tokens)});
   };
-  before_normalizing_.split(text, tokens, [&](std::string_view raw) {
-    after_normalizing_.split(normalizer_.apply(raw), tokens,
+  before_normalizing_.split(text, finds_specials, tokens, [&](std::string_view raw) {
+    after_normalizing_.split(normalizer_.apply(raw), finds_specials, tokens,
                              [&](std::string_view plain) { pre_tokenizer_.split(plain, tokens.empty(), encode_word); });
   });
   return tokens;

@@ -17,8 +17,9 @@ class Tokenizer {
   /// The same. With a `model`, the description needs none.
   static Tokenizer build(const Json& description, std::string_view source, const WordModel& model = {});
 
-  /// The tokens of valid UTF-8, with nothing put before or after them.
-  [[nodiscard]] Tokens encode(std::string_view text) const;
+  /// The tokens of valid UTF-8, with nothing put before or after them. Without `finds_specials`, the name of a
+  /// special token is text like any other.
+  [[nodiscard]] Tokens encode(std::string_view text, bool finds_specials = true) const;
 
   /// The tokens that the post-processor puts before and after every text, if it does.
   [[nodiscard]] std::optional<Token> bos() const { return bos_; }

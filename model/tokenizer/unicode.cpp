@@ -68,4 +68,33 @@ std::string normal_form(std::string_view text, bool composed, bool compatibility
   return {result, result + length};
 }
 
+const std::array<std::string, 256>& visible_bytes() {
+  static const auto spellings = [] {
+    std::array<std::string, 256> table;
+    std::int32_t next_free = 256;
+    for (std::int32_t byte = 0; byte < 256; ++byte) {
+      const bool visible = (byte >= '!' && byte <= '~') || (byte >= 0xA1 && byte != 0xAD);
+      append_code_point(visible ? byte : next_free++, table[byte]);
+    }
+    return table;
+  }();
+  return spellings;
+}
+
+std::string take_valid_text(std::string& bytes, bool all) {
+  std::string text;
+  std::string_view rest = bytes;
+  while (!rest.empty()) {
+    const std::size_t wanted = std::max<std::size_t>(utf8proc_utf8class[static_cast<unsigned char>(rest[0])], 1);
+    std::size_t length = 1;
+    while (length < std::min(wanted, rest.size()) && (static_cast<unsigned char>(rest[length]) & 0xC0U) == 0x80)
+      ++length;
+    if (length < wanted && length == rest.size() && !all) break;
+    text += is_utf8(rest.substr(0, length)) ? rest.substr(0, length) : "\uFFFD";
+    rest.remove_prefix(length);
+  }
+  bytes = std::string(rest);
+  return text;
+}
+
 }  // namespace gptq

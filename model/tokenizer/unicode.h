@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -19,5 +20,12 @@ void append_code_point(std::int32_t code_point, std::string& text);
 
 /// The normal form NFC, NFD, NFKC or NFKD of valid UTF-8.
 std::string normal_form(std::string_view text, bool composed, bool compatibility);
+
+/// Byte-level vocabularies spell each byte as a visible character: itself, or else the next free one from U+0100.
+const std::array<std::string, 256>& visible_bytes();
+
+/// Removes what is whole from the start of any bytes, and returns it with U+FFFD for each broken character. Unless
+/// `all`, a character that more bytes may complete stays.
+std::string take_valid_text(std::string& bytes, bool all);
 
 }  // namespace gptq

@@ -147,15 +147,20 @@ std::optional<Tokens> Corpus::next_row(TokenLimits limits) {
 }
 
 std::optional<std::string> Corpus::next_text() {
+  const auto piece = next_piece();
+  return piece ? std::optional(piece->gap + piece->text) : std::nullopt;
+}
+
+std::optional<TextPiece> Corpus::next_piece() {
   const auto record = next_record();
   if (!record) return std::nullopt;
   const bool is_plain = record->is_string();
   std::string text = is_plain ? record->get<std::string>() : string_of(*record, {"text", "sentence"}, place_);
-  if (text.empty()) return text;
+  if (text.empty()) return TextPiece{.is_record = true};
   const std::size_t gap = std::exchange(at_start_, false) ? 0 : !is_plain ? 2 : in_new_file_ ? 2 - last_newlines_ : 0;
   in_new_file_ = false;
   last_newlines_ = text == "\n" ? 2 : text.ends_with('\n') ? 1 : 0;
-  return text.insert(0, gap, '\n');
+  return TextPiece{std::string(gap, '\n'), std::move(text), !is_plain};
 }
 
 std::optional<Json> Corpus::next_chat() {

@@ -11,6 +11,13 @@ struct TokenLimits {
   Index context = 0;
 };
 
+/// A record's text, or whole lines of a plain file.
+struct TextPiece {
+  std::string gap;  ///< What sets it apart from the last.
+  std::string text;
+  bool is_record = false;
+};
+
 /// Text, conversations or token ids, from a file or from a folder of files of one kind. Read once, in order.
 class Corpus {
  public:
@@ -26,6 +33,8 @@ class Corpus {
   // Each returns nothing at the end.
   std::optional<Tokens> next_row(TokenLimits limits);
   /// The next piece of the text. Records and files are set apart by a blank line.
+  std::optional<TextPiece> next_piece();
+  /// The same, with its gap.
   std::optional<std::string> next_text();
   /// A list of messages with a `role` and a `content`, whichever form the record has.
   std::optional<Json> next_chat();

@@ -11,7 +11,7 @@ namespace gptq {
 namespace {
 
 constexpr Index kLongestLine = 256 * kMiB;
-constexpr Index kBlock = 256 * Index{1024};
+constexpr Index kReadBytes = 256 * Index{1024};
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 }  // namespace
@@ -30,7 +30,7 @@ bool Lines::fill() {
     buffer_.clear();  // a line that the limit cuts
     return false;
   }
-  const Index wanted = std::min(kBlock, limit_);
+  const Index wanted = std::min(kReadBytes, limit_);
   buffer_.resize(kept + wanted);
   const int count = gzread(file_.get(), &buffer_[kept], wanted);
   int status = Z_OK;

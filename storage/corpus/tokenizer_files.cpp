@@ -24,6 +24,13 @@ Json read_object(ModelFiles& files, const std::string& file) {
   return object;
 }
 
+/// In the form of a tokenizer.json, whichever files it came from.
+struct Description {
+  Json json;
+  std::string source;
+  Tokenizer::WordModel model;
+};
+
 /// Such as {"bos_token": "<s>"}.
 Json special_tokens(ModelFiles& files) {
   Json tokens = Json::object();
@@ -51,6 +58,9 @@ Json describe_specials(ModelFiles& files, const FindToken& find, bool usually_bo
   for (const auto& [id, entry] : by_id.items()) (added[entry.at("content")] = entry)["id"] = Json::parse(id);
 
   Json description{{"post_processor", {{"type", "TemplateProcessing"}, {"single", Json::array()}}}};
+  for (const std::string text : specials) {
+    if (added.contains(text)) added[text]["special"] = true;
+  }
   for (const auto& [text, entry] : added) description["added_tokens"].push_back(entry);
   Json& processor = description["post_processor"];
   const auto add = [&](const std::string& name, bool usually) {
@@ -64,7 +74,7 @@ Json describe_specials(ModelFiles& files, const FindToken& find, bool usually_bo
   return description;
 }
 
-Tokenizer from_merges(ModelFiles& files) {
+Description from_merges(ModelFiles& files) {
   const Json settings = read_object(files, "tokenizer_config.json");
   const std::string kind = settings.value("tokenizer_class", "GPT2Tokenizer");
   if (!kind.starts_with("GPT2") && !kind.starts_with("Qwen2"))
@@ -89,10 +99,10 @@ Tokenizer from_merges(ModelFiles& files) {
   const Json words{{"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}};
   description["pre_tokenizer"] = is_qwen ? Json{{"type", "Sequence"}, {"pretokenizers", {words, bytes}}} : bytes;
   if (is_qwen) description["normalizer"] = {{"type", "NFC"}};
-  return Tokenizer::build(description, name_in(files, "merges.txt"));
+  return {description, name_in(files, "merges.txt")};
 }
 
-Tokenizer from_sentencepiece(ModelFiles& files, const std::string& file) {
+Description from_sentencepiece(ModelFiles& files, const std::string& file) {
   const auto model = std::make_shared<sentencepiece::SentencePieceProcessor>();
   if (!model->LoadFromSerializedProto(read_file(files.path(file))).ok())
     throw InputError("{} is not a SentencePiece model", name_in(files, file));
@@ -101,18 +111,18 @@ Tokenizer from_sentencepiece(ModelFiles& files, const std::string& file) {
     return model->IdToPiece(id) == text ? std::optional(id) : std::nullopt;
   };
   const bool is_t5 = file == "spiece.model";
-  return Tokenizer::build(
-      describe_specials(files, find, !is_t5, is_t5), name_in(files, file),
-      [model](std::string_view text, Tokens& tokens) {
-        std::ranges::copy(model->EncodeAsIds({text.data(), text.size()}), std::back_inserter(tokens));
-      });
+  Json description = describe_specials(files, find, !is_t5, is_t5);
+  for (Token id = 0; id < model->GetPieceSize(); ++id) {
+    if (!model->IsControl(id) && !model->IsUnknown(id))
+      description["model"]["vocab"][model->IdToPiece(id)] = static_cast<std::uint32_t>(id);
+  }
+  return {description, name_in(files, file), [model](std::string_view text, Tokens& tokens) {
+            std::ranges::copy(model->EncodeAsIds({text.data(), text.size()}), std::back_inserter(tokens));
+          }};
 }
 
-}  // namespace
-
-Tokenizer read_tokenizer(ModelFiles& files) {
-  if (files.has("tokenizer.json"))
-    return Tokenizer::parse(read_file(files.path("tokenizer.json")), name_in(files, "tokenizer.json"));
+Description read_description(ModelFiles& files) {
+  if (files.has("tokenizer.json")) return {read_object(files, "tokenizer.json"), name_in(files, "tokenizer.json")};
   try {
     if (files.has("vocab.json") && files.has("merges.txt")) return from_merges(files);
     for (const char* file : {"tokenizer.model", "spiece.model"}) {
@@ -125,6 +135,32 @@ Tokenizer read_tokenizer(ModelFiles& files) {
       "{} has no tokenizer.json, vocab.json with merges.txt, or SentencePiece model. JSON Lines of input_ids need no "
       "tokenizer.",
       files.name());
+}
+
+}  // namespace
+
+Tokenizer read_tokenizer(ModelFiles& files) {
+  const Description description = read_description(files);
+  return Tokenizer::build(description.json, description.source, description.model);
+}
+
+Vocabulary read_vocabulary(ModelFiles& files) {
+  const Description description = read_description(files);
+  try {
+    return Vocabulary(description.json);
+  } catch (const Json::exception& error) {
+    throw InputError("{}: {:.200}", description.source, error.what());
+  }
+}
+
+Tokens read_ending_tokens(ModelFiles& files) {
+  Tokens tokens;
+  for (const char* file : {"generation_config.json", "config.json"}) {
+    // A number, or a list of them.
+    for (const Json& id : read_object(files, file).value("eos_token_id", Json())) tokens.push_back(token_id(id));
+    if (!tokens.empty()) break;
+  }
+  return tokens;
 }
 
 std::string chat_template_text(ModelFiles& files) {

@@ -86,30 +86,4 @@ Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape s
   return windows;
 }
 
-Samples consecutive_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape) {
-  // More text can change only the last few tokens, so reading stops a margin past the last window.
-  constexpr Index kMargin = 1024;
-  const Index wanted = shape.count * shape.length;
-  std::string text;
-  Tokens tokens;
-  bool ended = false;
-  for (Index bytes = (wanted + kMargin) * kBytesPerToken; !ended && std::ssize(tokens) < wanted + kMargin; bytes *= 2) {
-    while (!ended && std::ssize(text) < bytes) {
-      const auto more = corpus.next_text();
-      ended = !more;
-      if (more) text += *more;
-    }
-    tokens = tokenizer.encode(text);
-  }
-  if (const auto bos = tokenizer.bos(); bos && !tokens.empty() && tokens.front() != bos)
-    tokens.insert(tokens.begin(), *bos);
-
-  Samples windows;
-  for (const Range window : pieces_of({0, std::min(wanted, std::ssize(tokens))}, shape.length)) {
-    if (window.size() == shape.length || windows.empty())
-      windows.emplace_back(tokens.begin() + window.begin, tokens.begin() + window.end);
-  }
-  return windows;
-}
-
 }  // namespace gptq

@@ -23,8 +23,4 @@ Samples read_rows(Corpus& corpus, TokenLimits limits, Index count);
 /// follows the windows, not the text.
 Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape, std::uint64_t seed);
 
-/// The text from its start, tokenized as a whole and cut into windows, for scoring. A part-filled last window is
-/// dropped unless it is the only one.
-Samples consecutive_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape);
-
 }  // namespace gptq

@@ -71,6 +71,7 @@ void for_each_matrix(const HostStage& tensors, Visit visit) {
   const Stage& stage = tensors.stage;
   visit(stage.linears[0].name + ".vectors", tensors.vectors);
   if (tensors.form.grid) visit(stage.linears[0].name + ".g_idx", tensors.packed().groups);
+  if (tensors.form.grid) visit(stage.linears[0].name + ".input_levels", tensors.packed().input_levels);
   for (const Linear& linear : stage.linears) {
     if (tensors.form.grid) {
       const HostPacked part = tensors.packed().outputs(stage.outputs_of(linear));
@@ -199,10 +200,7 @@ void Checkpoint::begin(const JobRecord& job) {
     check_unrecorded_work();
   }
   // Both git and the hub's upload honour it. The checkpoint is large, and holds the calibration text.
-  if (!fs::exists(output_ / ".gitignore")) {
-    write_file(folder_ / "gitignore.part", "/checkpoint/\n");
-    publish(folder_ / "gitignore.part", output_ / ".gitignore");
-  }
+  if (!fs::exists(output_ / ".gitignore")) publish_contents(output_ / ".gitignore", "/checkpoint/\n", folder_);
   if (recorded) return;
   Hdf5File file = create_draft(folder_ / kJobFile, std::nullopt);
   file.write_text("settings", job.settings.dump());

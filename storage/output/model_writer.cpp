@@ -115,7 +115,8 @@ Index ModelWriter::bytes() const {
   return total;
 }
 
-void ModelWriter::write(const std::string& name, HostView rows, Index offset) const {
+void ModelWriter::write(const std::string& name, HostView rows, Index offset) {
+  written_.insert(name);
   const SafetensorsWriter& shard = *shard_of_.at(name);
   const DType type = is_float(rows.type) ? shard.tensors().at(name).type().value() : rows.type;
   for (const Range part : pieces_of({0, rows.rows}, ceil_div(kMiB, rows.row_bytes()))) {
@@ -127,8 +128,15 @@ void ModelWriter::write(const std::string& name, HostView rows, Index offset) co
   }
 }
 
+void ModelWriter::count_floats(const std::string& name, HostView values) {
+  Count& count = counts_[name];
+  count = {count.values + values.size(), count.zeros + count_zeros(values)};
+}
+
 void ModelWriter::write_floats(const std::string& name, HostView matrix) {
-  if (shard_of_.contains(name) && written_floats_.insert(name).second) write(name, matrix, 0);
+  if (!shard_of_.contains(name) || written_.contains(name)) return;
+  write(name, matrix, 0);
+  count_floats(name, matrix);
 }
 
 // Norms that are not rewritten are left to be copied, which keeps their bytes whatever offset they are stored with.
@@ -149,6 +157,8 @@ void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensor
     if (tensors.form.grid) {
       format_->write({module, stage.inputs, linear.outputs, *tensors.form.grid}, tensors.packed().outputs(outputs),
                      *this);
+      counts_[module] = {stage.inputs * linear.outputs,
+                         count_zeros(tensors.packed().outputs(outputs), *tensors.form.grid)};
     } else if (model.stores_transposed && !prefix.empty()) {
       const HostMatrix transposed = host_matrix(tensors.form.type, stage.inputs, linear.outputs);
       transpose(tensors.dense().row_block(outputs), transposed);
@@ -162,9 +172,14 @@ void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensor
 void ModelWriter::copy_unwritten(const TensorTable& tensors) {
   for (const auto& entry : tensors) {
     const std::string& name = entry.first;
-    if (written_floats_.contains(name) || !source_.store().has(name)) continue;
-    source_.store().stream(
-        name, [&](Index offset, std::span<const std::byte> bytes) { shard_of_.at(name)->write(name, offset, bytes); });
+    if (written_.contains(name) || !source_.store().has(name)) continue;
+    source_.store().stream(name, [&](Index offset, std::span<const std::byte> bytes) {
+      shard_of_.at(name)->write(name, offset, bytes);
+      if (const auto type = entry.second.type(); is_float(type)) {
+        const Index count = std::ssize(bytes) / size_of(*type);
+        count_floats(name, {const_cast<std::byte*>(bytes.data()), *type, 1, count, count});
+      }
+    });
   }
 }
 
@@ -178,11 +193,6 @@ void ModelWriter::write_layer(Index layer, std::span<const HostStage> stages) {
   shard_of_.at(tensors.begin()->first)->file().start_flush();
 }
 
-void ModelWriter::publish_text(const fs::path& target, std::string_view text) const {
-  write_file(staging_ / "file.part", text);
-  publish(staging_ / "file.part", target);
-}
-
 void ModelWriter::publish_shards(const fs::path& output) const {
   Json weight_map;
   for (std::size_t i = 0; i < shards_.size(); ++i) {
@@ -193,7 +203,7 @@ void ModelWriter::publish_shards(const fs::path& output) const {
     for (const auto& [name, tensor] : shards_[i].tensors()) weight_map[name] = file;
   }
   const Json index{{"metadata", {{"total_size", bytes()}}}, {"weight_map", weight_map}};
-  if (shards_.size() > 1) publish_text(output / "model.safetensors.index.json", index.dump(2) + '\n');
+  if (shards_.size() > 1) publish_contents(output / "model.safetensors.index.json", index.dump(2) + '\n', staging_);
 }
 
 void ModelWriter::finish(const Config& config, const std::map<std::string, std::string>& documents,
@@ -208,7 +218,7 @@ void ModelWriter::finish(const Config& config, const std::map<std::string, std::
     publish(staging_ / "file.part", output / (documents.contains(file) ? "source-" + file : file));
   }
   report_left_out(files, copied);
-  for (const auto& [name, text] : documents) publish_text(output / name, text);
+  for (const auto& [name, text] : documents) publish_contents(output / name, text, staging_);
   publish_shards(output);
 
   OrderedJson values = modernized(config).values();
@@ -216,9 +226,9 @@ void ModelWriter::finish(const Config& config, const std::map<std::string, std::
   if (form_.usual_grid(source_.model())) {
     values["quantization_config"] = format_->config(source_.model(), form_);
     if (format_->name() == "gptq")
-      publish_text(output / "quantize_config.json", values["quantization_config"].dump(2) + '\n');
+      publish_contents(output / "quantize_config.json", values["quantization_config"].dump(2) + '\n', staging_);
   }
-  publish_text(output / "config.json", values.dump(2) + '\n');
+  publish_contents(output / "config.json", values.dump(2) + '\n', staging_);
   shards_.clear();  // NFS keeps a folder while a file that was in it is open
   fs::remove(staging_);
 }

@@ -18,6 +18,13 @@ class ModelWriter final : private TensorSink {
   /// Of all tensors.
   [[nodiscard]] Index bytes() const;
 
+  /// Of what has been written: for each quantized module by its name, and for each float tensor.
+  struct Count {
+    Index values = 0;
+    Index zeros = 0;
+  };
+  [[nodiscard]] const std::map<std::string, Count>& counts() const { return counts_; }
+
   /// Each layer once, and the ends as in ModelForm::stages. Folds the stages' steps in place. One thread at a time.
   void write_layer(Index layer, std::span<const HostStage> stages);
 
@@ -29,11 +36,11 @@ class ModelWriter final : private TensorSink {
   [[nodiscard]] TensorTable layer_tensors(Index layer) const;
   [[nodiscard]] TensorTable other_tensors() const;
   void add_shard(TensorTable tensors);
-  void write(const std::string& name, HostView rows, Index offset) const override;
+  void write(const std::string& name, HostView rows, Index offset) override;
+  void count_floats(const std::string& name, HostView values);
   void write_floats(const std::string& name, HostView matrix);
   void write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten);
   void copy_unwritten(const TensorTable& tensors);
-  void publish_text(const fs::path& target, std::string_view text) const;
   void publish_shards(const fs::path& output) const;
 
   const ModelWeights& source_;
@@ -42,7 +49,8 @@ class ModelWriter final : private TensorSink {
   fs::path staging_;
   std::deque<SafetensorsWriter> shards_;
   std::map<std::string, const SafetensorsWriter*> shard_of_;
-  std::set<std::string> written_floats_;
+  std::set<std::string> written_;
+  std::map<std::string, Count> counts_;
 };
 
 /// The files that are copied into the output byte for byte: extra chat templates, and all at the top

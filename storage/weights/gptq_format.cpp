@@ -58,7 +58,7 @@ class GptqFormat final : public PackedFormat {
         {module.name + ".g_idx", TensorInfo::of(DType::i32, {module.inputs})}};
   }
 
-  void write(const PackedModule& module, const HostPacked& packed, const TensorSink& sink) const override {
+  void write(const PackedModule& module, const HostPacked& packed, TensorSink& sink) const override {
     const std::vector<std::int32_t> plain = plain_groups(module);
     sink.write(module.name + ".qweight", packed.words, 0);
     sink.write(module.name + ".scales", packed.scales, 0);

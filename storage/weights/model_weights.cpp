@@ -179,6 +179,8 @@ void ModelWeights::read_packed(const HostStage& target) const {
   const Grid grid = target.form.grid.value();
   const std::span<std::int32_t> groups = target.packed().groups.span<std::int32_t>();
   std::vector<std::int32_t> groups_before;
+  const std::span<float> levels = target.packed().input_levels.span<float>();
+  std::vector<float> levels_before;
   for (const Linear& linear : stage.linears) {
     const std::string module = model_.prefix(stage.layer) + linear.name;
     format_->read(store_, {module, stage.inputs, linear.outputs, grid},
@@ -188,6 +190,10 @@ void ModelWeights::read_packed(const HostStage& target) const {
       throw InputError("{}: {} has a group index that is out of range", store_.files().name(), module);
     if (!groups_before.empty() && !std::ranges::equal(groups, groups_before))
       throw InputError("{}: {} has other groups than the linears that share its input", store_.files().name(), module);
+    if (!levels_before.empty() && !std::ranges::equal(levels, levels_before))
+      throw InputError("{}: {} rounds its input otherwise than the linears that share it", store_.files().name(),
+                       module);
+    levels_before.assign(levels.begin(), levels.end());
     groups_before.assign(groups.begin(), groups.end());
   }
 }

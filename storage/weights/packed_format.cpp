@@ -18,7 +18,9 @@ std::vector<int> dividing_group_sizes(const Architecture& model) {
 
 }  // namespace
 
-std::unique_ptr<PackedFormat> format_named(const std::string& name) {
+std::unique_ptr<PackedFormat> format_named(const std::string& name, const ModelForm& form) {
+  if (name == "gptq" && form.any_grid([](const Grid& grid) { return grid.inputs.rounds(); }))
+    throw InputError("the gptq format has no place for quantized activations. Use --format compressed-tensors.");
   return name == "gptq" ? make_gptq_format() : make_compressed_tensors_format();
 }
 

@@ -20,7 +20,7 @@ class TensorSink {
  public:
   virtual ~TensorSink() = default;
   /// `offset` counts bytes.
-  virtual void write(const std::string& name, HostView rows, Index offset) const = 0;
+  virtual void write(const std::string& name, HostView rows, Index offset) = 0;
 };
 
 /// A way to lay out quantized linears in safetensors files, and to say so in config.json.
@@ -33,7 +33,7 @@ class PackedFormat {
 
   /// The tensors that stand for the module's weight.
   [[nodiscard]] virtual TensorTable tensors(const PackedModule& module) const = 0;
-  virtual void write(const PackedModule& module, const HostPacked& packed, const TensorSink& sink) const = 0;
+  virtual void write(const PackedModule& module, const HostPacked& packed, TensorSink& sink) const = 0;
   /// The object that goes under `quantization_config`. The form has at least one grid.
   [[nodiscard]] virtual OrderedJson config(const Architecture& model, const ModelForm& form) const = 0;
   /// The loaders that will refuse such a model, each with the reason.
@@ -48,8 +48,8 @@ class PackedFormat {
 std::unique_ptr<PackedFormat> make_gptq_format(const std::optional<Config>& settings = {});
 std::unique_ptr<PackedFormat> make_compressed_tensors_format(const std::optional<Config>& settings = {});
 
-/// For writing.
-std::unique_ptr<PackedFormat> format_named(const std::string& name);
+/// For writing. Throws an InputError if the format has no place for what the form has.
+std::unique_ptr<PackedFormat> format_named(const std::string& name, const ModelForm& form = {});
 /// For reading. Null if the model is not quantized.
 std::unique_ptr<PackedFormat> format_of(const Config& config);
 

@@ -17,7 +17,7 @@ constexpr std::size_t kMostDimensions = 8;
 constexpr std::size_t kLongestName = 1024;
 
 /// Storage classes and dtypes, in safetensors' spelling.
-const std::map<std::string, std::string, std::less<>>& element_types() {
+const std::map<std::string, std::string, std::less<>>& storage_types() {
   static const std::map<std::string, std::string, std::less<>> types{
       {"torch.FloatStorage", "F32"},     {"torch.float32", "F32"},
       {"torch.HalfStorage", "F16"},      {"torch.float16", "F16"},
@@ -42,7 +42,7 @@ bool is_allowed(std::string_view global) {
                                                          "torch._utils._rebuild_parameter",
                                                          "torch._utils._rebuild_parameter_with_state",
                                                          "torch._tensor._rebuild_from_type_v2"};
-  return others.contains(global) || element_types().contains(global);
+  return others.contains(global) || storage_types().contains(global);
 }
 
 /// A view of a storage. Its offset counts from the storage's start.
@@ -115,8 +115,8 @@ class StateDict {
   }
 
   [[nodiscard]] const std::string& type_of(const std::string& name, const Value& global) const {
-    require(element_types().contains(global.text), name);
-    return element_types().at(global.text);
+    require(storage_types().contains(global.text), name);
+    return storage_types().at(global.text);
   }
 
   [[nodiscard]] Shape numbers_of(const std::string& name, const Value& arguments, std::size_t index) const {

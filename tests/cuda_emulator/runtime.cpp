@@ -63,6 +63,11 @@ int cuInit(unsigned /*flags*/) {
   return setting("EMULATED_GPUS", 1) > 0 ? 0 : 100;
 }
 
+int cuDriverGetVersion(int* version) {
+  *version = setting("EMULATED_DRIVER", CUDART_VERSION);
+  return 0;
+}
+
 int cuDeviceGetCount(int* count) {
   *count = setting("EMULATED_GPUS", 1);
   return 0;

@@ -101,6 +101,10 @@ std::string as_json_lines(const Samples& samples) {
   return lines;
 }
 
+Tokenizer tokenizer_named(const std::string& fixture) {
+  return Tokenizer::parse(read_file(fixtures() / "tokenizers" / fixture / "tokenizer.json"), fixture);
+}
+
 std::string some_text(Index bytes) {
   const std::array words{"the",   "layer",  "weights", "streamed", "naïve", "one",
                          "stage", "量子化", "1234",    "time,",    "them!"};

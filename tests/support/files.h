@@ -7,7 +7,7 @@
 
 #include "kernels/error.h"
 #include "model/config.h"
-#include "model/tokens.h"
+#include "model/tokenizer/tokenizer.h"
 #include "storage/file.h"
 
 namespace gptq::test {
@@ -61,6 +61,8 @@ void overwrite_tensor(const fs::path& folder, const std::string& name, std::vect
 
 Samples random_samples(const std::vector<Index>& lengths, int vocabulary = 500);
 std::string as_json_lines(const Samples& samples);
+
+Tokenizer tokenizer_named(const std::string& fixture);
 
 /// Seeded words, a few on each line.
 std::string some_text(Index bytes);

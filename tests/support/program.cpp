@@ -49,6 +49,12 @@ double WithProgram::divergence_of(const std::string& output, int ranks) const {
   return outcome.json()["kl"];
 }
 
+double WithProgram::divergence_with(const std::string& options, int ranks) const {
+  fs::remove_all(at("out"));
+  quantize("out", options, ranks);
+  return divergence_of("out");
+}
+
 std::string WithProgram::weights_of(const std::string& output) const {
   return read_file(at(output) / "model.safetensors");
 }

@@ -28,6 +28,8 @@ class WithProgram : public InFolder {
   Json quantize(const std::string& output, const std::string& options = "", int ranks = 0) const;
   /// From the original, on tokens.jsonl.
   [[nodiscard]] double divergence_of(const std::string& output, int ranks = 0) const;
+  /// Both, in a new out/.
+  double divergence_with(const std::string& options, int ranks = 0) const;
   [[nodiscard]] std::string weights_of(const std::string& output) const;
 
   /// The command must exit with 2 and one message, which is returned.

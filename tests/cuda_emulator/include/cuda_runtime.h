@@ -4,13 +4,24 @@
 
 #include <cuda_runtime_api.h>
 
+#include <bit>
 #include <functional>
 
 #undef __shared__
 #define __shared__ static  // blocks run one after another
 
+#undef __launch_bounds__
+#define __launch_bounds__(threads)
+
 extern uint3 threadIdx;
 extern uint3 blockIdx;
+
+inline int __float_as_int(float value) {
+  return std::bit_cast<int>(value);
+}
+inline float __int_as_float(int bits) {
+  return std::bit_cast<float>(bits);
+}
 
 void __syncthreads();
 float __shfl_xor_sync(unsigned lanes, float value, int distance);

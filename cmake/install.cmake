@@ -1,0 +1,33 @@
+include(GNUInstallDirs)
+
+# The program looks for its modules beside itself, so bin/ gets a link.
+set(home lib/gptq-dist)
+foreach(target gptq-dist gptq-dist-cuda gptq-dist-nccl)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)  # a cluster's libraries are anywhere
+    install(TARGETS ${target} DESTINATION ${home})
+  endif()
+endforeach()
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/link)
+file(CREATE_LINK ../${home}/gptq-dist ${PROJECT_BINARY_DIR}/link/gptq-dist SYMBOLIC)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/link/ DESTINATION bin)
+
+set(share ${CMAKE_INSTALL_DATADIR})
+install(FILES ${PROJECT_BINARY_DIR}/gptq-dist.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${PROJECT_BINARY_DIR}/gptq-dist.bash DESTINATION ${share}/bash-completion/completions RENAME gptq-dist)
+install(FILES ${PROJECT_BINARY_DIR}/_gptq-dist DESTINATION ${share}/zsh/vendor-completions)
+install(FILES ${PROJECT_BINARY_DIR}/gptq-dist.fish DESTINATION ${share}/fish/vendor_completions.d)
+install(FILES deploy/slurm/quantize.sbatch DESTINATION ${share}/gptq-dist)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The gptq-dist developers")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "GPTQ quantizer for language models, on CPUs, GPUs and clusters")
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "It streams one layer at a time to any number of ranks, and resumes after an interruption.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, openmpi-bin")
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)

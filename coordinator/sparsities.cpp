@@ -1,0 +1,62 @@
+#include "coordinator/sparsities.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "worker/survey.h"
+
+namespace gptq {
+namespace {
+
+/// A unit's loss grows as about this power of its odds: the weights pruned over those kept. Where one more pruned
+/// weight costs as much in all units, their odds go as (weights / loss)^(1 / that power).
+const double kLossPower = getenv("XL") ? atof(getenv("XL")) : 3;
+/// That was measured at one share, and says little of those far from it.
+const double kWidestRatio = getenv("XR") ? atof(getenv("XR")) : 4;
+
+std::vector<double> relative_odds(const std::vector<Unit>& units, const std::vector<double>& losses) {
+  std::vector<double> odds(units.size(), 1);
+  std::vector<double> measured;
+  for (std::size_t i = 0; i < losses.size(); ++i) {
+    odds[i] = std::pow(static_cast<double>(units[i].weights) / std::max(losses[i], 1e-12), 1 / kLossPower);
+    if (losses[i] > 0) measured.push_back(odds[i]);
+  }
+  std::ranges::sort(measured);
+  const double median = measured.empty() ? odds.front() : measured[measured.size() / 2];
+  for (double& ratio : odds) ratio = std::clamp(ratio / median, 1 / kWidestRatio, kWidestRatio);
+  return odds;
+}
+
+}  // namespace
+
+ModelForm share_sparsity(ModelForm form, const Architecture& model, const std::vector<double>& losses, double target) {
+  const std::vector<Stage> stages = model.stages();
+  const std::vector<Unit> units = units_of(model);
+  const std::vector<double> odds = relative_odds(units, losses);
+  form.sparsities.assign(model.layers, std::vector<Sparsity>(stages.size()));
+  // Returns how many weights too many are pruned.
+  const auto prune_at = [&](double level) {
+    double excess = 0;
+    for (std::size_t u = 0; u < units.size(); ++u) {
+      const double share = 1 - 1 / (1 + level * odds[u]);
+      // Units round up at different levels, so that the whole comes as close as one input of one of them.
+      const double offset = std::fmod(static_cast<double>(u) * std::numbers::phi, 1);
+      for (Index i = units[u].stages.begin; i < units[u].stages.end; ++i) {
+        const auto inputs = static_cast<double>(stages[i].inputs);
+        const double pruned = std::clamp(std::floor(share * inputs + offset), 1.0, std::max(1.0, inputs - 1));
+        form.sparsities[units[u].layer][i] = {static_cast<Index>(pruned), stages[i].inputs};
+        if (form.grids[units[u].layer][i])
+          excess += (pruned - target * inputs) * static_cast<double>(stages[i].outputs());
+      }
+    }
+    return excess;
+  };
+  double low = 1e-6;
+  double high = 1e6;
+  for (int halving = 0; halving < 50; ++halving)
+    (prune_at(std::sqrt(low * high)) < 0 ? low : high) = std::sqrt(low * high);
+  prune_at(-prune_at(low) < prune_at(high) ? low : high);
+  return form;
+}
+
+}  // namespace gptq

@@ -1,0 +1,182 @@
+// Products of a few tokens with weights as they are stored. Memory sets their pace, so each weight is read once.
+
+#include <Eigen/Core>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "kernels/cpu/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/thin_products.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace gptq::cpu::HWY_NAMESPACE {
+namespace {
+
+#include "kernels/cpu/lanes.inl"
+
+using Words = hn::Vec<decltype(kWords)>;
+
+constexpr Index kVectors = kStrip / kLanes;
+/// So many codes fill whole words at any width.
+constexpr Index kRun = 32;
+constexpr Index kBytesAhead = 2048;
+
+/// A float of this size has its units in its lowest bits, so a code is converted by setting the others.
+constexpr float kWholeFloat = 0x1p23F;
+
+/// kWholeFloat + the codes of one input, for a vector of a strip's outputs.
+HWY_INLINE Lanes raised_codes(const std::uint32_t* words, Index input, int bits) {
+  const auto shift = static_cast<int>(input * bits % 32);
+  const std::uint32_t* first = words + input * bits / 32 * kStrip;
+  Words codes = hn::ShiftRightSame(hn::LoadU(kWords, first), shift);
+  if (shift + bits > 32) codes = hn::Or(codes, hn::ShiftLeftSame(hn::LoadU(kWords, first + kStrip), 32 - shift));
+  return hn::BitCast(kFloats,
+                     hn::OrAnd(hn::BitCast(kWords, splat(kWholeFloat)), codes, hn::Set(kWords, (1U << bits) - 1)));
+}
+
+struct Strip {
+  const std::uint32_t* words;
+  const float* scales;  ///< [groups, kStrip]
+  const float* zeros;   ///< The same, or null.
+
+  [[nodiscard]] HWY_INLINE Lanes zero_at(Index place, Grid grid) const {
+    return zeros != nullptr ? load(zeros + place) : splat(static_cast<float>(grid.middle()));
+  }
+};
+
+/// Integer codes whose groups are whole runs: a group's scale is applied once, to its sum.
+template <int Bits>
+void sum_by_group(const ThinProduct& product, const Strip& strip, const float* x, float* sums) {
+  constexpr Index kChains = kVectors < 8 ? 8 / kVectors : 1;  // independent sums, which hide the latency of each
+  const Index length = product.grid.group_length(product.x.cols);
+  const std::uint32_t* words = strip.words;
+  for (Index place = 0; place < product.x.cols / length * kStrip; place += kStrip) {
+    Lanes zeros[kVectors];
+    Lanes partial[kVectors][kChains];
+    for (Index v = 0; v < kVectors; ++v) {
+      zeros[v] = splat(kWholeFloat) + strip.zero_at(place + v * kLanes, product.grid);
+      for (Lanes& chain : partial[v]) chain = splat(0);
+    }
+    for (const float* end = x + length; x < end; x += kRun, words += Bits * kStrip) {
+      for (Index line = 0; line < Bits * kStrip; line += 16) __builtin_prefetch(words + kBytesAhead / 4 + line);
+#pragma GCC unroll 32
+      for (Index i = 0; i < kRun; ++i) {
+        for (Index v = 0; v < kVectors; ++v) {
+          Lanes& chain = partial[v][i % kChains];
+          chain = MulAdd(raised_codes(words + v * kLanes, i, Bits) - zeros[v], splat(x[i]), chain);
+        }
+      }
+    }
+    for (Index v = 0; v < kVectors; ++v) {
+      for (Index c = 1; c < kChains; ++c) partial[v][0] = partial[v][0] + partial[v][c];
+      store(MulAdd(partial[v][0], load(strip.scales + place + v * kLanes), load(sums + v * kLanes)), sums + v * kLanes);
+    }
+  }
+}
+
+/// Any grid.
+void sum_by_input(const ThinProduct& product, const Strip& strip, const float* x, float* sums) {
+  const Grid grid = product.grid;
+  const Index length = grid.group_length(product.x.cols);
+  Lanes totals[kVectors];
+  for (Lanes& total : totals) total = splat(0);
+  for (Index input = 0; input < product.x.cols; ++input) {
+    const Index place = product.strips.group_of(input, length) * kStrip;
+    for (Index v = 0; v < kVectors; ++v) {
+      const Lanes code = raised_codes(strip.words + v * kLanes, input, grid.bits) - splat(kWholeFloat);
+      const Lanes level = level_of(code, splat(0) - strip.zero_at(place + v * kLanes, grid), grid);
+      totals[v] = MulAdd(level, load(strip.scales + place + v * kLanes) * splat(x[input]), totals[v]);
+    }
+  }
+  for (Index v = 0; v < kVectors; ++v) store(totals[v], sums + v * kLanes);
+}
+
+template <class Element>
+HWY_INLINE Lanes load_as_floats(const Element* values) {
+  if constexpr (std::is_same_v<Element, float>) {
+    return load(values);
+  } else {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Element, decltype(kFloats)>(), values));
+  }
+}
+
+template <class Element>
+void sum_dense(DeviceView weights, const float* x, float* sums) {
+  constexpr Index kChains = 4;
+  const Index whole = weights.cols / (kChains * kLanes) * (kChains * kLanes);
+  float* rest = scratch<0>(kChains * kLanes);
+  for (Index n = 0; n < weights.rows; ++n) {
+    const auto* row = weights.at<Element>(n);
+    Lanes partial[kChains] = {splat(0), splat(0), splat(0), splat(0)};
+    for (Index i = 0; i < whole; i += kChains * kLanes) {
+      for (Index line = 0; line < kChains * kLanes; line += 64 / sizeof(Element))
+        __builtin_prefetch(row + i + line + kBytesAhead / sizeof(Element));
+      for (Index c = 0; c < kChains; ++c)
+        partial[c] = MulAdd(load_as_floats(row + i + c * kLanes), load(x + i + c * kLanes), partial[c]);
+    }
+    sums[n] = sum_of((partial[0] + partial[1]) + (partial[2] + partial[3]));
+    if (whole < weights.cols) read_floats(weights.at(n, whole), weights.type, weights.cols - whole, rest);
+    for (Index i = whole; i < weights.cols; ++i) sums[n] += rest[i - whole] * x[i];
+  }
+}
+
+Strip open_strip(const ThinProduct& product, Index number) {
+  const Index groups = product.grid.groups(product.x.cols);
+  const auto as_floats = [&](DeviceView halves, float* floats) HWY_ATTR {
+    read_floats(halves.at(number * groups), halves.type, groups * kStrip, floats);
+    return floats;
+  };
+  return {product.strips.words.at<std::uint32_t>(number * product.grid.words(product.x.cols)),
+          as_floats(product.strips.scales, scratch<0>(groups * kStrip)),
+          product.grid.asymmetric ? as_floats(product.strips.zeros, scratch<1>(groups * kStrip)) : nullptr};
+}
+
+void multiply_strip(const ThinProduct& product, Index number) {
+  const Grid grid = product.grid;
+  const DType type = product.dense.type;
+  const Range outputs{number * kStrip, std::min(product.y.cols, (number + 1) * kStrip)};
+  const Strip strip = product.dense.empty() ? open_strip(product, number) : Strip{};
+  const auto sum_floats = type == DType::f32   ? sum_dense<float>
+                          : type == DType::f16 ? sum_dense<hwy::float16_t>
+                                               : sum_dense<hwy::bfloat16_t>;
+  const auto sum_codes = grid.shuffled || grid.floating || grid.group_length(product.x.cols) % kRun != 0 ? sum_by_input
+                         : grid.bits == 2 ? sum_by_group<2>
+                         : grid.bits == 3 ? sum_by_group<3>
+                         : grid.bits == 4 ? sum_by_group<4>
+                                          : sum_by_group<8>;
+  for (Index row = 0; row < product.x.rows; ++row) {
+    float sums[kStrip] = {};
+    if (product.dense.empty()) {
+      sum_codes(product, strip, product.x.at<float>(row), sums);
+    } else {
+      sum_floats(product.dense.row_block(outputs), product.x.at<float>(row), sums);
+    }
+    auto* y = product.y.at<float>(row, outputs.begin);
+    for (Index n = 0; n < outputs.size(); ++n) y[n] = product.update == Update::add ? y[n] + sums[n] : sums[n];
+  }
+}
+
+ThinKernel thin_entry() {
+  return multiply_strip;
+}
+
+}  // namespace
+}  // namespace gptq::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gptq::cpu {
+
+HWY_EXPORT(thin_entry);
+
+ThinKernel thin_kernel() {
+  return HWY_DYNAMIC_DISPATCH(thin_entry)();
+}
+
+}  // namespace gptq::cpu
+#endif

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "model/json.h"
+#include "model/tokens.h"
+
+namespace gptq {
+
+/// The way back from tokens to text.
+class Vocabulary {
+ public:
+  /// From a tokenizer.json's `model.vocab`, `added_tokens` and `decoder`.
+  explicit Vocabulary(const Json& description);
+
+  /// Bytes, which may be part of a character. None for a special or unknown token.
+  [[nodiscard]] std::string bytes_of(Token token) const;
+  /// Whether a text's first word comes with a space that is not part of it.
+  [[nodiscard]] bool marks_word_starts() const { return !byte_level_; }
+
+ private:
+  bool byte_level_;
+  std::unordered_map<Token, std::string> pieces_;
+  std::unordered_map<Token, std::string> added_;
+};
+
+}  // namespace gptq

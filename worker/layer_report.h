@@ -1,0 +1,30 @@
+#pragma once
+
+#include "worker/module_errors.h"
+#include "worker/phases.h"
+
+namespace gptq {
+
+/// What the checkpoint keeps of how a layer went, from the making of this on.
+class LayerReport {
+ public:
+  struct Outcome {
+    std::vector<ModuleError> errors;
+    float damping = 0;
+    double seconds = 0;           ///< Shared among the stage's linears by their size.
+    std::optional<Index> tokens;  ///< That an expert was sent.
+  };
+
+  explicit LayerReport(const PhaseMeter& meter) : meter_(meter), before_(meter.totals()) {}
+
+  /// In any order.
+  void add(std::size_t index, const DeviceStage& result, const Outcome& outcome);
+  [[nodiscard]] OrderedJson json() const;
+
+ private:
+  const PhaseMeter& meter_;
+  PhaseMeter::Totals before_;
+  std::multimap<std::size_t, OrderedJson> modules_;
+};
+
+}  // namespace gptq
