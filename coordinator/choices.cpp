@@ -87,19 +87,14 @@ void add_inputs(Recipe& recipe, const QuantizeOptions& options, Grid grid) {
     throw InputError("--activations tensor needs calibration, which --recipe rtn does without");
   if (!recipe.calibrates) return;
   recipe.inputs = grid.inputs;
-  recipe.refits = !options.no_refit;
+  // With 8 bits and a scale for each token the error is plain noise, which no fit explains.
+  recipe.refits = options.refit.value_or(grid.inputs.is_stored() || grid.inputs.bits < 8);
   // Floats have the range for outliers.
-  if (options.equalize || (options.recipe != "classic" && !grid.floating))
-    recipe.equalization = {getenv("XE")                             ? atof(getenv("XE"))
-                           : grid.bits > 4 || grid.inputs.bits == 4 ? 0.25
-                                                                    : 0.18,
-                           getenv("XW") ? (float)atof(getenv("XW")) : 64};
+  if (options.equalize.value_or(options.recipe != "classic" && !grid.floating))
+    recipe.equalization = {grid.bits > 4 || grid.inputs.bits == 4 ? 0.25 : 0.18, 64};
 }
 
-void add_pruning(Recipe& recipe, const QuantizeOptions& options, Grid grid) {
-  // Coordinate descent lets the weights that were rounded first make up for those that were pruned last.
-  if (options.recipe == "default") recipe.rounding.polishes = getenv("XO") ? atoi(getenv("XO")) : 2;
-  if (!options.two_of_four) return;
+void keep_fours_together(Recipe& recipe, Grid grid) {
   if (grid.group_size != kPerRow && grid.group_size % 4 != 0)
     throw InputError("--sparsity 2:4 needs a group size that 4 divides");
   if (recipe.conditioning.kept_together > 1) recipe.rounding.scales_wait = false;
@@ -109,7 +104,7 @@ void add_pruning(Recipe& recipe, const QuantizeOptions& options, Grid grid) {
 // The figures were measured: see docs/recipes.md.
 Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
   const bool groups_fit_panels = grid.group_size > 0 && panel_width(0) % grid.group_size == 0;
-  Recipe recipe{.equalization = {options.equalize ? 0.125 : 0}};
+  Recipe recipe{.equalization = {options.equalize == true ? 0.125 : 0}};
   if (options.recipe == "best") {
     // Rotated inputs are all about as heavy, so they lose nothing by being rounded group by group.
     recipe.conditioning = {.damping = 0.03F,
@@ -126,15 +121,16 @@ Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
   } else if (options.recipe == "rtn") {
     for (const auto& [given, name] : {std::pair{options.act_order, "--act-order"},
                                       {options.damping.has_value(), "--damp"},
-                                      {options.equalize, "--equalize"},
+                                      {options.equalize == true, "--equalize"},
+                                      {options.refit == true, "--refit"},
                                       {options.target_bits.has_value(), "--target-bits"}}) {
       if (given) throw InputError("{} needs calibration, which --recipe rtn does without", name);
     }
     recipe = {.calibrates = false, .rounding = {ScaleAim::full_range}};
   }
   if (grid.inputs.rounds()) add_inputs(recipe, options, grid);
-  if (options.sparsity > 0) add_pruning(recipe, options, grid);
-  if (options.no_equalize) recipe.equalization = {};
+  if (options.two_of_four) keep_fours_together(recipe, grid);
+  if (options.equalize == false) recipe.equalization = {};
   if (options.damping) recipe.conditioning.damping = static_cast<float>(*options.damping);
   return recipe;
 }
@@ -145,8 +141,8 @@ QuantizeOptions spelled_out(QuantizeOptions options) {
   if (!options.scheme.empty()) options.bits = options.scheme == "w4a8" ? 4 : 8;
   if (!options.scheme.empty() && options.activations.empty()) options.activations = "token";
   if (options.format.empty()) options.format = options.activations.empty() ? "gptq" : "compressed-tensors";
-  if (options.activations.empty() && (options.activation_bits || options.no_refit))
-    throw InputError("{} needs --activations", options.no_refit ? "--no-refit" : "--activation-bits");
+  if (options.activations.empty() && (options.activation_bits || options.refit))
+    throw InputError("{} needs --activations", options.refit ? "refitting" : "--activation-bits");
   if (options.even_sparsity && options.sparsity == 0) throw InputError("--even-sparsity needs --sparsity");
   return options;
 }
@@ -200,15 +196,15 @@ OrderedJson deciding_options(const QuantizeOptions& options, const Architecture&
   if (!options.target_bits) settings["--bits"] = options.bits;
   if (options.asymmetric) settings["--asym"] = true;
   if (options.act_order) settings["--act-order"] = true;
-  if (options.equalize && options.recipe != "best") settings["--equalize"] = true;
-  if (options.no_equalize) settings["--no-equalize"] = true;
+  if (options.equalize == true && options.recipe != "best") settings["--equalize"] = true;
+  if (options.equalize == false) settings["--no-equalize"] = true;
   if (options.scheme == "fp8") {
     settings["--scheme"] = options.scheme;
     settings.erase("--bits");
   }
   if (!options.activations.empty()) settings["--activations"] = options.activations;
   if (options.activation_bits.value_or(8) != 8) settings["--activation-bits"] = *options.activation_bits;
-  if (options.no_refit) settings["--no-refit"] = true;
+  if (options.refit) settings[*options.refit ? "--refit" : "--no-refit"] = true;
   if (options.sparsity > 0)
     settings["--sparsity"] = options.two_of_four ? OrderedJson("2:4") : OrderedJson(options.sparsity);
   if (options.even_sparsity) settings["--even-sparsity"] = true;

@@ -36,6 +36,12 @@ class Definition {
     return command_.add_flag(name, target, help);
   }
 
+  /// --name and --no-name.
+  void either(const std::string& name, std::optional<bool>& target, const std::string& help) {
+    command_.add_flag_function(
+        fmt::format("--{0},!--no-{0}", name), [&target](std::int64_t sum) { target = sum > 0; }, help);
+  }
+
   /// Unlike CLI::Range, it refuses a NaN.
   template <class Value>
   Option* number(const std::string& name, Value& target, double least, double most, const std::string& kind,
@@ -155,9 +161,9 @@ void define(Definition& add, QuantizeOptions& options) {
   Option* input_bits = add.choice(
       "--activation-bits", [&options](const std::string& word) { options.activation_bits = std::stoi(word); },
       {"8", "4"}, "[8]");
-  Option* equalize = add.flag("--equalize", options.equalize, "Rescale channels; adapters must be merged first");
-  add.flag("--no-equalize", options.no_equalize, "Do not, even for quantized activations")->excludes(equalize);
-  add.flag("--no-refit", options.no_refit, "Do not refit the weights to the quantized activations");
+  add.either("equalize", options.equalize,
+             "Rescale channels; adapters must be merged first [in best, and for activations]");
+  add.either("refit", options.refit, "Fit the weights to the quantized activations [unless 8 bits by token]");
   add.flag("--even-sparsity", options.even_sparsity, "Prune all modules alike, and measure none");
   for (Option* settled : {bits, target, asymmetric, act_order, overrides, input_bits}) scheme->excludes(settled);
   add.calibration_amount(options.calibration);

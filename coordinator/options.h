@@ -42,9 +42,8 @@ struct QuantizeOptions {
   bool act_order = false;
   std::string activations;
   std::optional<int> activation_bits;
-  bool equalize = false;
-  bool no_equalize = false;
-  bool no_refit = false;
+  std::optional<bool> equalize;
+  std::optional<bool> refit;
   double sparsity = 0;
   bool two_of_four = false;
   bool even_sparsity = false;

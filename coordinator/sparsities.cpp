@@ -10,9 +10,9 @@ namespace {
 
 /// A unit's loss grows as about this power of its odds: the weights pruned over those kept. Where one more pruned
 /// weight costs as much in all units, their odds go as (weights / loss)^(1 / that power).
-const double kLossPower = getenv("XL") ? atof(getenv("XL")) : 3;
+constexpr double kLossPower = 2;
 /// That was measured at one share, and says little of those far from it.
-const double kWidestRatio = getenv("XR") ? atof(getenv("XR")) : 4;
+constexpr double kWidestRatio = 4;
 
 std::vector<double> relative_odds(const std::vector<Unit>& units, const std::vector<double>& losses) {
   std::vector<double> odds(units.size(), 1);

@@ -12,7 +12,7 @@ class Arena {
  public:
   /// Throws when no gap below the capacity is large enough.
   Index take(Index bytes);
-  void give_back(Index offset) { taken_.erase(offset); }
+  void give_back(Index offset);
 
   /// Starts over with another capacity. Everything must have been given back.
   void reset(Index capacity);
@@ -23,6 +23,7 @@ class Arena {
 
  private:
   std::map<Index, Index> taken_;  // offset to end
+  std::map<Index, Index> gaps_;   // end to offset
   Index capacity_ = 0;
   Index peak_ = 0;
 };

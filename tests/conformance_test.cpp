@@ -53,6 +53,9 @@ TEST(Arena, ReusesTheLowestGapAndRefusesToGrow) {
   EXPECT_EQ(arena.take(256), 0);
   EXPECT_EQ(arena.peak(), 768);
   EXPECT_THAT([&] { arena.take(257); }, testing::ThrowsMessage<Error>(HasSubstr("out of device memory")));
+  arena.give_back(0);
+  arena.give_back(512);
+  EXPECT_EQ(arena.take(1024), 0);
 }
 
 }  // namespace

@@ -20,15 +20,20 @@ std::vector<Range> rows_of(const std::vector<Chunk>& chunks) {
 /// Multiplies the row of each sample's first token by `factor(the sample's length)`.
 template <class Factor>
 void scale_first_tokens(Backend& backend, const Chunk& chunk, DeviceView x, Factor factor) {
-  Index row = 0;
-  for (const Run run : chunk.runs) {
-    const DeviceView firsts{x.at(row), x.type, run.sequences, x.cols, run.length * x.stride};
-    backend.blend({.a = firsts, .b = firsts, .factor = factor(static_cast<float>(run.length)) - 1, .target = firsts});
-    row += run.tokens();
-  }
+  visit_first_tokens(chunk, x, [&](DeviceView firsts, float length) {
+    backend.blend({.a = firsts, .b = firsts, .factor = factor(length) - 1, .target = firsts});
+  });
 }
 
 }  // namespace
+
+void visit_first_tokens(const Chunk& chunk, DeviceView x, const std::function<void(DeviceView, float)>& visit) {
+  Index row = 0;
+  for (const Run run : chunk.runs) {
+    visit({x.at(row), x.type, run.sequences, x.cols, run.length * x.stride}, static_cast<float>(run.length));
+    row += run.tokens();
+  }
+}
 
 std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, Index chunk_tokens) {
   // Dealt out by falling length, which evens the work and puts equal lengths side by side.
@@ -170,7 +175,7 @@ DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights,
       backend.copy(drift, lack);
     }
     // A sink's residual can be a hundred times the others', and its drift would drown theirs.
-    if (closes && originals) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
+    if (closes && !stage.is_expert()) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
     if (stage.then == Then::attend)
       scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + sink_weight * length; });
     backend.multiply({.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add});

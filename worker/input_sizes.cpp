@@ -8,6 +8,10 @@ namespace {
 
 using Histogram = std::array<double, kMagnitudeBins>;
 
+/// An MLP gives a sink a residual of a hundred times the others'. Norms follow, so only its relative error counts, and
+/// a scale that had room for it would leave the other tokens no levels.
+constexpr float kWeightOfMassiveSink = 0.02F;
+
 /// The middle of a bin.
 double size_in(Index bin) {
   return std::ldexp(1 + (static_cast<double>(bin % kBinsPerOctave) + 0.5) / kBinsPerOctave,
@@ -25,15 +29,27 @@ double rounding_error(double size, double scale, InputGrid grid) {
 
 }  // namespace
 
-InputSizes::InputSizes(Worker worker, HiddenStates& states, const DeviceStage& source, bool per_token)
+InputSizes::InputSizes(Worker worker, HiddenStates& states, const DeviceStage& source, const Recipe& recipe)
     : backend_(worker.backend), counts_(backend_.allocate(DType::f32, source.stage.inputs, kMagnitudeBins)) {
+  const bool per_token = recipe.inputs.per_token;
   const std::vector<float> ones(source.stage.inputs, 1);
   const DeviceMatrix no_weights = backend_.copy_of(view_of(ones));
+  const DeviceMatrix of_sinks = backend_.allocate(DType::f32, counts_.rows, counts_.cols);
   backend_.zero(counts_);
-  states.visit_inputs(source.stage, source.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
+  states.visit_inputs(source.stage, source.vectors, [&](const Chunk& chunk, DeviceView x) {
     const DeviceMatrix relative = backend_.allocate_operand(x.type, per_token ? x.rows : 0, x.cols);
     if (per_token) backend_.normalize({NormKind::rms, 1e-20F, no_weights}, x, relative);
-    backend_.count_magnitudes(per_token ? DeviceView(relative) : x, counts_);
+    if (per_token) x = relative;
+    backend_.count_magnitudes(x, counts_);
+    if (source.stage.is_expert()) return true;  // its rows are not the chunk's
+    if (recipe.sink_weight == 0) return true;
+    visit_first_tokens(chunk, x, [&](DeviceView firsts, float length) {
+      const float more =
+          source.stage.after == Then::activate && !per_token ? kWeightOfMassiveSink - 1 : recipe.sink_weight * length;
+      backend_.zero(of_sinks);
+      backend_.count_magnitudes(firsts, of_sinks);
+      backend_.blend({.a = counts_, .b = of_sinks, .factor = more, .target = counts_});
+    });
     return true;
   });
   worker.ranks.sum(counts_);
@@ -48,7 +64,7 @@ void InputSizes::for_each_input(const std::function<void(Index, std::span<const 
 }
 
 std::vector<float> InputSizes::squared_peaks() const {
-  const double kPower = getenv("XP") ? atof(getenv("XP")) : 6;
+  constexpr double kPower = 6;
   Histogram powers{};
   for (Index bin = 0; bin < kMagnitudeBins; ++bin) powers[bin] = std::pow(size_in(bin), kPower);
   std::vector<float> peaks(counts_.rows);

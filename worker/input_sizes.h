@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/hidden_states.h"
+#include "worker/recipe.h"
 
 namespace gptq {
 
@@ -8,7 +9,7 @@ namespace gptq {
 class InputSizes {
  public:
   /// Collective. Where every token will have a scale of its own, sizes are relative to their token's.
-  InputSizes(Worker worker, HiddenStates& states, const DeviceStage& source, bool per_token);
+  InputSizes(Worker worker, HiddenStates& states, const DeviceStage& source, const Recipe& recipe);
 
   /// For each input, the square of a mean that leans towards its largest values, as those set a scale.
   [[nodiscard]] std::vector<float> squared_peaks() const;

@@ -11,6 +11,7 @@ namespace {
 // What one stage leaves of the rest, the next takes up.
 constexpr float kStrengthOnResidual = 0.35F;
 constexpr float kStrengthOnInputs = 0.55F;
+constexpr float kStrengthOfRefit = 0.5F;
 
 /// Sums a matrix over the ranks. With `upper`, only the strips that reach above its diagonal are sent.
 void sum_over_ranks(Worker worker, DeviceView matrix, bool upper) {
@@ -65,7 +66,7 @@ void StageSolver::settle_inputs(HiddenStates& states, const DeviceStage& source,
   inputs_.grid = grid;
   steps_.resize(source.stage.inputs, 1);
   if (needs_steps || needs_levels) {
-    const InputSizes sizes(worker_, states, source, recipe_.inputs.per_token);
+    const InputSizes sizes(worker_, states, source, recipe_);
     const std::vector<float> squares = weight_squares(worker_, source);
     if (needs_steps) steps_ = choose_steps(model_, source.stage, sizes.squared_peaks(), squares, recipe_.equalization);
     if (needs_levels) {
@@ -106,7 +107,7 @@ void StageSolver::sum_pull(HiddenStates& states, HiddenStates* original, const D
       closes ? unpack(worker_.backend, source, states.forward().compute_type()) : StageWeights{source.vectors};
   weights.inputs = inputs_;
   pull_ = states.pull(stage, weights, follows ? original : nullptr, recipe_.sink_weight);
-  strength_ = !follows ? 1 : closes ? kStrengthOnResidual : kStrengthOnInputs;
+  strength_ = !follows ? kStrengthOfRefit : closes ? kStrengthOnResidual : kStrengthOnInputs;
   meter_.charge(kFollow);
   sum_over_ranks(worker_, pull_, false);
   meter_.charge(kReduce);

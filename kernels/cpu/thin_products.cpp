@@ -1,6 +1,7 @@
 // Products of a few tokens with weights as they are stored. Memory sets their pace, so each weight is read once.
 
 #include <Eigen/Core>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -26,17 +27,21 @@ constexpr Index kVectors = kStrip / kLanes;
 constexpr Index kRun = 32;
 constexpr Index kBytesAhead = 2048;
 
-/// A float of this size has its units in its lowest bits, so a code is converted by setting the others.
-constexpr float kWholeFloat = 0x1p23F;
+/// The bits that an input's code lies above the bottom of its word, where it can be converted in place. Else zero.
+constexpr int raise_of(Index input, int bits) {
+  const auto shift = static_cast<int>(input * bits % 32);
+  return shift + bits < 32 ? shift : 0;
+}
 
-/// kWholeFloat + the codes of one input, for a vector of a strip's outputs.
-HWY_INLINE Lanes raised_codes(const std::uint32_t* words, Index input, int bits) {
+/// The codes of one input times 2^raise, for a vector of a strip's outputs.
+HWY_INLINE Lanes raised_codes(const std::uint32_t* words, Index input, int bits, int raise) {
   const auto shift = static_cast<int>(input * bits % 32);
   const std::uint32_t* first = words + input * bits / 32 * kStrip;
-  Words codes = hn::ShiftRightSame(hn::LoadU(kWords, first), shift);
+  Words codes = hn::LoadU(kWords, first);
+  if (shift != raise) codes = hn::ShiftRightSame(codes, shift);
   if (shift + bits > 32) codes = hn::Or(codes, hn::ShiftLeftSame(hn::LoadU(kWords, first + kStrip), 32 - shift));
-  return hn::BitCast(kFloats,
-                     hn::OrAnd(hn::BitCast(kWords, splat(kWholeFloat)), codes, hn::Set(kWords, (1U << bits) - 1)));
+  codes = hn::And(codes, hn::Set(kWords, ((1U << bits) - 1) << raise));
+  return hn::ConvertTo(kFloats, hn::BitCast(hn::RebindToSigned<decltype(kWords)>(), codes));
 }
 
 struct Strip {
@@ -49,32 +54,43 @@ struct Strip {
   }
 };
 
-/// Integer codes whose groups are whole runs: a group's scale is applied once, to its sum.
+/// Integer codes whose groups are whole runs. A group's scale and zero point are applied once, to its sum, and x makes
+/// up for the codes' raises. That leaves a mask, a conversion and a product for each weight.
 template <int Bits>
 void sum_by_group(const ThinProduct& product, const Strip& strip, const float* x, float* sums) {
   constexpr Index kChains = kVectors < 8 ? 8 / kVectors : 1;  // independent sums, which hide the latency of each
+  static constexpr auto kLowerings = [] {
+    std::array<float, kRun> factors{};
+    for (Index i = 0; i < kRun; ++i) factors[i] = 1 / static_cast<float>(1U << raise_of(i, Bits));
+    return factors;
+  }();
   const Index length = product.grid.group_length(product.x.cols);
+  float* lowered = scratch<2>(product.x.cols);
+  for (Index i = 0; i < product.x.cols; i += kLanes) store(load(x + i) * load(&kLowerings[i % kRun]), lowered + i);
   const std::uint32_t* words = strip.words;
   for (Index place = 0; place < product.x.cols / length * kStrip; place += kStrip) {
-    Lanes zeros[kVectors];
+    Lanes of_x = splat(0);
+    for (const float* end = x + length; x < end; x += kLanes) of_x = of_x - load(x);
     Lanes partial[kVectors][kChains];
     for (Index v = 0; v < kVectors; ++v) {
-      zeros[v] = splat(kWholeFloat) + strip.zero_at(place + v * kLanes, product.grid);
       for (Lanes& chain : partial[v]) chain = splat(0);
     }
-    for (const float* end = x + length; x < end; x += kRun, words += Bits * kStrip) {
+    for (const float* end = lowered + length; lowered < end; lowered += kRun, words += Bits * kStrip) {
       for (Index line = 0; line < Bits * kStrip; line += 16) __builtin_prefetch(words + kBytesAhead / 4 + line);
 #pragma GCC unroll 32
       for (Index i = 0; i < kRun; ++i) {
+#pragma GCC unroll 8
         for (Index v = 0; v < kVectors; ++v) {
           Lanes& chain = partial[v][i % kChains];
-          chain = MulAdd(raised_codes(words + v * kLanes, i, Bits) - zeros[v], splat(x[i]), chain);
+          chain = MulAdd(raised_codes(words + v * kLanes, i, Bits, raise_of(i, Bits)), splat(lowered[i]), chain);
         }
       }
     }
+    of_x = splat(sum_of(of_x));
     for (Index v = 0; v < kVectors; ++v) {
-      for (Index c = 1; c < kChains; ++c) partial[v][0] = partial[v][0] + partial[v][c];
-      store(MulAdd(partial[v][0], load(strip.scales + place + v * kLanes), load(sums + v * kLanes)), sums + v * kLanes);
+      Lanes total = of_x * strip.zero_at(place + v * kLanes, product.grid);
+      for (const Lanes chain : partial[v]) total = total + chain;
+      store(MulAdd(total, load(strip.scales + place + v * kLanes), load(sums + v * kLanes)), sums + v * kLanes);
     }
   }
 }
@@ -88,7 +104,7 @@ void sum_by_input(const ThinProduct& product, const Strip& strip, const float* x
   for (Index input = 0; input < product.x.cols; ++input) {
     const Index place = product.strips.group_of(input, length) * kStrip;
     for (Index v = 0; v < kVectors; ++v) {
-      const Lanes code = raised_codes(strip.words + v * kLanes, input, grid.bits) - splat(kWholeFloat);
+      const Lanes code = raised_codes(strip.words + v * kLanes, input, grid.bits, 0);
       const Lanes level = level_of(code, splat(0) - strip.zero_at(place + v * kLanes, grid), grid);
       totals[v] = MulAdd(level, load(strip.scales + place + v * kLanes) * splat(x[input]), totals[v]);
     }
