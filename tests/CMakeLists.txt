@@ -4,7 +4,7 @@ find_package(hwy REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
-pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
+pkg_check_modules(HTTPLIB IMPORTED_TARGET cpp-httplib)  # Debian has it compiled, and conda-forge as a header
 
 add_executable(gptq-dist-tests
   support/files.cpp support/job.cpp support/local_hub.cpp support/program.cpp support/pytorch_writer.cpp fuzz/readers.cpp
@@ -21,7 +21,7 @@ target_compile_options(gptq-dist-tests PRIVATE -O0)
 set_source_files_properties(solver_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(gptq-dist-tests PRIVATE
   gptq_coordinator gptq_random_model GTest::gmock_main Eigen3::Eigen hwy::hwy OpenSSL::Crypto ZLIB::ZLIB
-  PkgConfig::HTTPLIB)
+  $<TARGET_NAME_IF_EXISTS:PkgConfig::HTTPLIB>)
 set_target_properties(gptq-dist-tests PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 add_dependencies(gptq-dist-tests gptq-dist)
 

@@ -15,7 +15,7 @@ TEST(ChatTemplate, GivesWhatTransformersGives) {
   for (const Json& example : fixture["cases"]) {
     const ChatTemplate layout(example["template"].get<std::string>(), {{"bos_token", "<s>"}, {"eos_token", "</s>"}},
                               "the model");
-    EXPECT_EQ(layout.render(fixture["messages"]), example["text"]) << example["template"];
+    EXPECT_EQ(layout.render(fixture["messages"]), example["text"].get<std::string>()) << example["template"];
   }
 }
 

@@ -37,7 +37,8 @@ class ForwardPass : public WithProgram, public testing::WithParamInterface<std::
     const ModelWeights weights(*files, read_config(*files));
     const Worker worker{*backend_, alone_};
     const auto feed = open_feed(*backend_, &weights);
-    const auto states = run_layers(worker, {weights.model(), weights.form()}, samples, {}, *feed, [] {});
+    const ModelToScore scored{weights.model(), weights.form()};
+    const auto states = run_layers(worker, scored, samples, {}, *feed, [] {});
     const Stage head = model_.head();
     const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), head.result_width);
     states->forward().run(head, receive_weights(worker, *feed, head, {weights.form().type}, DType::f32), {},

@@ -11,7 +11,8 @@ struct ModelToScore {
   ModelForm form;
 };
 
-/// Collective: runs all samples through one layer at a time, in f32. Leaves the head in the feed.
+/// Collective: runs all samples through one layer at a time, in f32. Leaves the head in the feed. The states
+/// refer to the model and the samples.
 std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scored, const Samples& samples,
                                          const Placement& placement, WeightFeed& feed,
                                          const std::function<void()>& after_layer);

@@ -91,12 +91,12 @@ inline HWY_MAYBE_UNUSED void write_floats(const float* HWY_RESTRICT source, Inde
   if (type == DType::f32) {
     std::memcpy(target, source, count * sizeof(float));
   } else if (type == DType::bf16) {
-    // Highway's own conversion truncates, so round to nearest even first.
+    // Highway's own conversion truncates in some versions, so it gets values that are rounded already.
     const hn::Rebind<hwy::bfloat16_t, decltype(kFloats)> narrow;
     for (; i + kLanes <= count; i += kLanes) {
       const auto bits = hn::BitCast(kWords, load(source + i));
       const auto rounded = bits + hn::Set(kWords, 0x7FFF) + hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
-      hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kFloats, rounded)), narrow,
+      hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kFloats, hn::And(rounded, hn::Set(kWords, 0xFFFF0000U)))), narrow,
                  reinterpret_cast<hwy::bfloat16_t*>(target) + i);
     }
     for (; i < count; ++i) reinterpret_cast<Eigen::bfloat16*>(target)[i] = Eigen::bfloat16(source[i]);

@@ -34,7 +34,11 @@ class Bf16Kernel {
     if (shape.update == Update::add) after.append_sum();
     dnnl::primitive_attr attributes;
     attributes.set_post_ops(after);
+#if DNNL_VERSION_MAJOR < 3  // as in Debian 12
     matmul_ = dnnl::matmul({{a_.get_desc(), b_.get_desc(), c_.get_desc()}, attributes, engine()});
+#else
+    matmul_ = dnnl::matmul({engine(), a_.get_desc(), b_.get_desc(), c_.get_desc(), attributes});
+#endif
   }
 
   void run(const Product& product) const {

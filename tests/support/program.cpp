@@ -22,7 +22,7 @@ WithProgram::WithProgram() {
 }
 
 std::string WithProgram::mpirun() {
-  return GPTQ_MPIRUN " --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo";
+  return GPTQ_MPIRUN " --allow-run-as-root --oversubscribe --mca btl self,vader";
 }
 
 Outcome WithProgram::shell(const std::string& command) const {

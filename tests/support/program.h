@@ -44,6 +44,7 @@ class WithProgram : public InFolder {
   ScopedVariable cache_{"HF_HUB_CACHE", at("hf/hub")};
   ScopedVariable offline_{"HF_HUB_OFFLINE", "1"};
   ScopedVariable no_gpu_{"CUDA_VISIBLE_DEVICES", ""};
+  ScopedVariable loopback_{"OMPI_MCA_oob_tcp_if_include", "lo"};  // as an option, Open MPI 5 fails on it
   ScopedVariable one_thread_{"OMP_NUM_THREADS", "1"};
 };
 
