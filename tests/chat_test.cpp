@@ -31,7 +31,8 @@ TEST(ChatTemplate, RefusesByNameWhatItCannotFollow) {
       {"{{ 'open", "}}"},
       {"{{ a[", "not implemented"},
       {"{{ nothing + 'a' }}", "undefined"},
-      {"{{ " + std::string(100000, '(') + " }}", "parts"},
+      {"{{ " + std::string(100000, '(') + " }}", "nested"},
+      {"{{ " + std::string(100000, '-') + "1 }}", "parts"},
       {"{% set n = namespace(t='ab') %}{% for a in (',' * 3) %}{% endfor %}", "whole number"}};
   for (const auto& example : cases) {
     EXPECT_THAT(refusal_of([&] {

@@ -70,7 +70,7 @@ TEST_F(Protocols, GptqJoinsEachDataSetAsThePaperDoes) {
     cut("gptq", file, contents, 2048);
     EXPECT_THAT(windows_, ElementsAre(tokenizer_.encode(joined))) << file;
   };
-  expect_joined("any.raw", " \n = One = \n \n the time \n", "\n\n = One = \n\n\n\n\n the time \n");
+  expect_joined("any.raw", " \r\n = One = \n \n the time \n\n\n", "\n\n = One = \n\n\n\n\n the time \n");
   EXPECT_EQ(known_, TestText::Known::wikitext);
   expect_joined("ptb.test.txt", " the time \n one stage \n", "the time one stage");
   expect_joined("c4-validation.jsonl", "{\"text\": \"the\\ntime\"}\n{\"text\": \"one\"}\n", "the\ntime one");

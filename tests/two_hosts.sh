@@ -2,6 +2,7 @@
 # Runs a program on two hosts made of network namespaces, one rank each. The second cannot see the current folder.
 # Usage: two_hosts.sh MPIRUN PROGRAM ARGUMENTS...
 set -euo pipefail
+unset OMPI_MCA_oob_tcp_if_include  # the other tests keep to the loopback interface
 script=$(realpath "$0")
 
 if [[ $1 == 10.77.0.2 ]]; then  # mpirun calls this script in place of ssh

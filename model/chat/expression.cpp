@@ -9,8 +9,9 @@
 namespace gptq::jinja {
 namespace {
 
-/// It bounds how deep an expression can be, and so the recursion.
+// They bound the recursion: a chain of operators takes one call for each, and a bracket one for each precedence.
 constexpr int kMostTokens = 400;
+constexpr int kDeepestBrackets = 32;
 
 bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
@@ -65,9 +66,13 @@ std::string TagReader::name() {
 }
 
 Expression TagReader::expression() {
+  if (++depth_ > kDeepestBrackets) throw InputError("a tag is nested more than {} deep", kDeepestBrackets);
   Expression chosen = operators(0);
+  --depth_;
   if (!takes("if")) return chosen;
+  ++depth_;
   const Expression condition = operators(0);
+  --depth_;
   const Expression otherwise = takes("else") ? expression() : nullptr;
   return [=](const Variables& variables) {
     return evaluate(is_true(condition(variables)) ? chosen : otherwise, variables);

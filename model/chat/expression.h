@@ -38,6 +38,7 @@ class TagReader {
 
   std::string_view rest_;
   int tokens_ = 0;
+  int depth_ = 0;
 };
 
 }  // namespace gptq::jinja

@@ -57,7 +57,7 @@ std::optional<std::string> TestText::next_as_in_papers() {
   std::string text;
   for (std::string_view rest = piece->text; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
-    text += join_row(line, false);
+    if (!line.empty()) text += join_row(line, false);  // the published files have a space on their blank lines
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
   }
   return text;
