@@ -1,5 +1,6 @@
 #include "model/tokenizer/tokenizer.h"
 
+#include "model/tokenizer/vocabulary.h"
 #include "storage/corpus/tokenizer_files.h"
 #include "tests/support/files.h"
 
@@ -27,6 +28,16 @@ INSTANTIATE_TEST_SUITE_P(Tokenizer, Pipelines,
                          testing::Values("falcon", "smollm", "llama3", "normalized", "behaviors", "llama2", "metaspace",
                                          "unigram"),
                          [](const auto& test) { return test.param; });
+
+TEST(Vocabulary, GivesTheTextBack) {
+  const std::string text = "the naïve 量子化\nlayer";
+  for (const std::string name : {"smollm", "llama2"}) {
+    const Vocabulary vocabulary(Json::parse(read_file(fixtures() / "tokenizers" / name / "tokenizer.json")));
+    std::string bytes;
+    for (const Token token : tokenizer_named(name).encode(text)) bytes += vocabulary.bytes_of(token);
+    EXPECT_EQ(bytes, vocabulary.marks_word_starts() ? ' ' + text : text);
+  }
+}
 
 TEST(Tokenizer, ReadsMergesWrittenAsStrings) {
   Json description = Json::parse(description_of("smollm"));
