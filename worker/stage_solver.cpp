@@ -101,7 +101,10 @@ void StageSolver::factor(const Stage& stage, WeightForm form) {
 void StageSolver::sum_pull(HiddenStates& states, HiddenStates* original, const DeviceStage& source) {
   const Stage& stage = source.stage;
   const bool follows = recipe_.follows_in(stage);
-  if (!follows && !(recipe_.refits && inputs_.grid.rounds())) return;
+  // After an ungated GELU a fit was measured to add more error than it takes away.
+  const bool is_after_gelu =
+      stage.after == Then::activate && !model_.mlp.gated && model_.mlp.activation != Activation::relu;
+  if (!follows && (!recipe_.refits || !inputs_.grid.rounds() || is_after_gelu)) return;
   const bool closes = stage.then == Then::add_to_residual;
   StageWeights weights =
       closes ? unpack(worker_.backend, source, states.forward().compute_type()) : StageWeights{source.vectors};
