@@ -59,7 +59,8 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32")
     args = parser.parse_args()
     start = time.perf_counter()
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=getattr(torch, args.dtype), device_map="auto")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=getattr(torch, args.dtype), device_map=device)
     text = args.text if args.job == "generate" else joined_wikitext(args.text)
     ids = AutoTokenizer.from_pretrained(args.model)(text, return_tensors="pt").input_ids.to(model.device)
     with torch.inference_mode():

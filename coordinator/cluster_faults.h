@@ -17,7 +17,7 @@ struct Surroundings {
 Surroundings look_around(const Session& session);
 
 /// Each says what to do about it.
-std::vector<std::string> find_faults(const Surroundings& surroundings,
+std::vector<std::string> find_faults(const Surroundings& seen,
                                      const std::function<Index(const fs::path&)>& free_bytes = free_disk_space);
 
 }  // namespace gptq

@@ -47,7 +47,7 @@ std::string loading_code(const OrderedJson& report) {
     return "from gptqmodel import GPTQModel\n\nmodel = GPTQModel.load(\"PATH\")";
   return fmt::format(
       "from transformers import AutoModelForCausalLM  # needs {}\n\nmodel = "
-      "AutoModelForCausalLM.from_pretrained(\"PATH\", device_map=\"auto\")",
+      "AutoModelForCausalLM.from_pretrained(\"PATH\", device_map=\"cuda\")  # or \"cpu\"",
       report["format"] == "gptq" ? "optimum and gptqmodel" : "compressed-tensors");
 }
 

@@ -72,8 +72,8 @@ void sum_by_group(const ThinProduct& product, const Strip& strip, const float* x
     Lanes of_x = splat(0);
     for (const float* end = x + length; x < end; x += kLanes) of_x = of_x - load(x);
     Lanes partial[kVectors][kChains];
-    for (Index v = 0; v < kVectors; ++v) {
-      for (Lanes& chain : partial[v]) chain = splat(0);
+    for (auto& chains : partial) {
+      for (Lanes& chain : chains) chain = splat(0);
     }
     for (const float* end = lowered + length; lowered < end; lowered += kRun, words += Bits * kStrip) {
       for (Index line = 0; line < Bits * kStrip; line += 16) __builtin_prefetch(words + kBytesAhead / 4 + line);
