@@ -109,7 +109,7 @@ void multiply(const Product& product) {
   if (product.c.empty()) return;
 
   // Large tiles pay for oneDNN's repacking of the operands. Halve them only until the threads share them evenly.
-  Index down = ceil_div(rows, 512);
+  Index down = ceil_div(rows, product.a.type == DType::f32 ? 1024 : 512);
   Index across = ceil_div(cols, 1024);
   const Index threads = omp_get_max_threads();
   const auto tiles = [&] { return product.batch * down * across; };
