@@ -118,6 +118,7 @@ Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
     recipe.conditioning = {.damping = 0.01F, .damps_by_mean = true, .heaviest_first = options.act_order};
     recipe.rounding = {ScaleAim::exact_range, groups_fit_panels};
     recipe.sink_weight = 0;
+    recipe.precision = Precision::tf32;
   } else if (options.recipe == "rtn") {
     for (const auto& [given, name] : {std::pair{options.act_order, "--act-order"},
                                       {options.damping.has_value(), "--damp"},
@@ -147,8 +148,12 @@ QuantizeOptions spelled_out(QuantizeOptions options) {
   return options;
 }
 
-bool measures_sparsity(const QuantizeOptions& options) {
-  return options.sparsity > 0 && !options.two_of_four && !options.even_sparsity && options.recipe != "rtn";
+std::vector<Surveyed> surveys_of(const QuantizeOptions& options) {
+  std::vector<Surveyed> surveys;
+  if (options.sparsity > 0 && !options.two_of_four && !options.even_sparsity && options.recipe != "rtn")
+    surveys.push_back(Surveyed::sparsity);
+  if (options.target_bits) surveys.push_back(Surveyed::width);
+  return surveys;
 }
 
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored) {
@@ -212,41 +217,6 @@ OrderedJson deciding_options(const QuantizeOptions& options, const Architecture&
   if (!options.skip.empty()) settings["--skip"] = options.skip;
   if (!options.overrides.empty()) settings["--override"] = options.overrides;
   return settings;
-}
-
-std::string describe_grids(const Architecture& model, const ModelForm& form) {
-  const auto usual = form.usual_grid(model);
-  if (!usual) return "nothing rounded";
-  Index skipped = 0;
-  const std::vector<Stage> stages = model.stages();
-  for (const ModelForm::LayerGrids& layer : form.grids) {
-    for (std::size_t i = 0; i < layer.size(); ++i)
-      skipped += layer[i] || stages[i].is_router() ? 0 : std::ssize(stages[i].linears);
-  }
-  const double bits = form.mean_bits(model);
-  return fmt::format("{}, {}{}{}{}{}{}",
-                     usual->floating       ? "8-bit floats"
-                     : bits == usual->bits ? fmt::format("{} bits", usual->bits)
-                                           : fmt::format("{:.2f} bits on average", bits),
-                     usual->group_size == kPerRow ? "one scale a row" : fmt::format("groups of {}", usual->group_size),
-                     usual->asymmetric ? ", asymmetric" : "", usual->shuffled ? ", act-order" : "",
-                     form.sparsities.empty()                   ? ""
-                     : form.sparsities[0][0] == Sparsity{2, 4} ? ", pruned 2:4"
-                                                               : ", pruned",
-                     usual->inputs.rounds() ? fmt::format(", {}-bit activations by {}", usual->inputs.bits,
-                                                          usual->inputs.per_token ? "token" : "tensor")
-                                            : "",
-                     skipped > 0 ? fmt::format(", {} module{} skipped", skipped, skipped == 1 ? "" : "s") : "");
-}
-
-std::string describe_rewrite(const ModelForm& form, bool equalized) {
-  if (form.rotated) {
-    return "The model is rewritten into an equivalent one: its residual stream is rotated, its norms change, and a "
-           "tied head is untied. "
-           "Merge adapters first; none made for the original fits it, nor a draft model that reads its hidden states.";
-  }
-  return equalized ? "Its norms and linears are rescaled. Merge adapters first; none made for the original fits it."
-                   : "";
 }
 
 }  // namespace gptq

@@ -10,8 +10,12 @@ namespace gptq {
 /// The same, with --scheme spelled out and the format chosen. All that follows takes these.
 QuantizeOptions spelled_out(QuantizeOptions options);
 
-/// Whether --sparsity is shared out by a survey.
-bool measures_sparsity(const QuantizeOptions& options);
+/// What a survey shares out.
+enum class Surveyed : std::uint8_t { sparsity, width };
+NLOHMANN_JSON_SERIALIZE_ENUM(Surveyed, {{Surveyed::sparsity, "sparsity"}, {Surveyed::width, "width"}})
+
+/// In their order.
+std::vector<Surveyed> surveys_of(const QuantizeOptions& options);
 
 /// A job without its samples. Widths and sparsities that a survey is to settle are provisional.
 /// Throws an InputError for options that do not fit the model or each other.
@@ -22,11 +26,5 @@ std::vector<bool> settled_stages(const QuantizeOptions& options, const Architect
 
 /// The options that decide the result, but for calibration, with their defaults filled in.
 OrderedJson deciding_options(const QuantizeOptions& options, const Architecture& model);
-
-/// Such as "4 bits, groups of 128".
-std::string describe_grids(const Architecture& model, const ModelForm& form);
-
-/// What is not as in the original but for the linears. Empty if nothing.
-std::string describe_rewrite(const ModelForm& form, bool equalized);
 
 }  // namespace gptq

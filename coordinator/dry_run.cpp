@@ -1,8 +1,11 @@
 #include "coordinator/choices.h"
 #include "coordinator/commands.h"
+#include "coordinator/descriptions.h"
+#include "coordinator/loaders.h"
 #include "coordinator/machine_rates.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/self_calibration.h"
+#include "coordinator/surveys.h"
 #include "coordinator/units.h"
 #include "coordinator/widths.h"
 #include "kernels/gpus.h"
@@ -56,9 +59,9 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   const auto flops = count_flops(resources, job);
   double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute +
                    (flops[kFactor] + flops[kSolve]) / rates.f32;
-  const int surveys = (options.target_bits ? 1 : 0) + (measures_sparsity(options) ? 1 : 0);
-  seconds += surveys * ((flops[kHessian] / 2 + 2.5 * flops[kForward]) / rates.compute +
-                        (flops[kFactor] + flops[kSolve]) / rates.f32);
+  const double solving = flops[kFactor] + flops[kSolve];
+  for (const Surveyed what : surveys_of(options))
+    seconds += (count_survey_flops(resources, job, what) - solving) / rates.compute + solving / rates.f32;
   if (job.recipe.calibrates && calibration.source == Calibration::Source::self) {
     plan.cover(plan_own_samples(resources, job.model, job.form.type, calibration.shape));
     seconds +=
@@ -69,7 +72,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
       assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();
   const Index disk = output_bytes(job.model, job.form);
   const std::vector<Index> splits = tensor_parallel_sizes(job.model, job.form);
-  const auto refusals = loaders_that_refuse(*format_named(options.format), job.model, job.form);
+  const auto refusals = loaders_that_refuse(options.format, job.model, job.form);
   const std::string rewrite = describe_rewrite(job.form, job.recipe.equalizes());
   if (options.json) {
     OrderedJson by_phase;

@@ -1,6 +1,7 @@
 #include <spdlog/spdlog.h>
 
 #include "coordinator/commands.h"
+#include "coordinator/loaders.h"
 #include "coordinator/output_job.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
@@ -58,7 +59,7 @@ void run(const World& world, const ExportOptions& options) {
   const std::vector<OrderedJson> layers = restore_layers(checkpoint, source.model(), job->form, writer);
   if (std::ssize(layers) <= source.model().layers)
     throw InputError("{} has a damaged layer. The job's own 'quantize' command redoes it.", options.folder);
-  warn_of_loaders(writer.format(), source.model(), job->form);
+  warn_of_loaders(writer.format().name(), source.model(), job->form);
   const OrderedJson report = publish_model(writer, source, config, *job, layers, output);
   spdlog::info("Wrote {} ({}) as {}", output, format_size(report["bytes"]), writer.format().name());
   fmt::print("{}\n", output);

@@ -1,5 +1,4 @@
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <cmath>
 
@@ -9,6 +8,7 @@
 #include "coordinator/machine_rates.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/scoring.h"
+#include "coordinator/transcript.h"
 #include "model/tokenizer/unicode.h"
 #include "worker/generate.h"
 #include "worker/machine.h"
@@ -68,45 +68,6 @@ Plan plan_generating(Resources resources, const ModelToScore& subject, const Req
   plan.arena_bytes += kForGaps;
   return plan;
 }
-
-/// Turns tokens into text as they come, and shows it unless it is `quiet`.
-class Transcript {
- public:
-  Transcript(Vocabulary vocabulary, bool starts_text, bool quiet)
-      : vocabulary_(std::move(vocabulary)),
-        drops_space_(starts_text && vocabulary_.marks_word_starts()),
-        quiet_(quiet) {}
-
-  void add(Token token) {
-    pending_ += vocabulary_.bytes_of(token);
-    if (!pending_.empty() && std::exchange(drops_space_, false) && pending_.front() == ' ') pending_.erase(0, 1);
-    show(take_valid_text(pending_, false));
-  }
-
-  std::string finish() {
-    show(take_valid_text(pending_, true));
-    std::string text = text_;
-    show("\n");
-    return text;
-  }
-
- private:
-  void show(std::string more) {
-    text_ += more;
-    if (quiet_) return;
-    // What a model writes must not steer the terminal.
-    if (isatty(STDOUT_FILENO) == 1)
-      std::erase_if(more, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
-    fmt::print("{}", more);
-    if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
-  }
-
-  Vocabulary vocabulary_;
-  bool drops_space_;
-  bool quiet_;
-  std::string pending_;
-  std::string text_;
-};
 
 /// On the root. The figures are apart from the rest.
 OrderedJson write_text(const Session& session, const GenerateOptions& options, const OpenModels& models,

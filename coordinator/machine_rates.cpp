@@ -19,7 +19,7 @@ double quickest_time(Backend& backend, const std::function<void()>& work) {
 }
 
 /// Of two squares.
-double time_product(Backend& backend, DType type, bool exact, Index side) {
+double time_product(Backend& backend, DType type, Precision precision, Index side) {
   // Not zeros, on which a GPU runs faster.
   std::vector<float> noise(side * side);
   std::ranges::generate(noise, [random = std::minstd_rand(side)]() mutable {
@@ -30,17 +30,18 @@ double time_product(Backend& backend, DType type, bool exact, Index side) {
   const DeviceMatrix operand = backend.allocate(type, side, side);
   backend.copy(result, operand);
 
-  return quickest_time(backend, [&] { backend.multiply({.a = operand, .b = operand, .c = result, .exact = exact}); });
+  return quickest_time(backend,
+                       [&] { backend.multiply({.a = operand, .b = operand, .c = result, .precision = precision}); });
 }
 
 /// The squares grow until they keep the device busy.
-double measure_rate(Backend& backend, DType type, bool exact) {
+double measure_rate(Backend& backend, DType type, Precision precision) {
   constexpr double kBusySeconds = 0.01;
   constexpr Index kLargestSide = 7680;
   double best = 0;
   double seconds = 0;
   for (Index side = 240; side <= kLargestSide && seconds < kBusySeconds; side *= 2) {
-    seconds = time_product(backend, type, exact, side);
+    seconds = time_product(backend, type, precision, side);
     best = std::max(best, 2 * std::pow(side, 3) / seconds);
   }
   backend.reserve(0);
@@ -50,7 +51,7 @@ double measure_rate(Backend& backend, DType type, bool exact) {
 }  // namespace
 
 MachineRates measure_rates(Backend& backend, DType compute) {
-  return {measure_rate(backend, compute, false), measure_rate(backend, DType::f32, true)};
+  return {measure_rate(backend, compute, Precision::rough), measure_rate(backend, DType::f32, Precision::exact)};
 }
 
 double measure_bandwidth(Backend& backend) {

@@ -6,7 +6,7 @@ namespace gptq {
 
 /// Floating-point operations a second in large matrix products: the limit that phases are held against.
 struct MachineRates {
-  double compute = 0;  ///< In the type that activations have.
+  double compute = 0;  ///< As in calibration.
   double f32 = 0;      ///< At full fp32 accuracy, as in the factorization.
 };
 

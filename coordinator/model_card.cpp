@@ -35,25 +35,9 @@ std::string licence_lines(const std::string& card) {
   return kept;
 }
 
-std::string loading_code(const OrderedJson& report) {
-  const std::string type = report["model_type"];
-  if (type == "t5") {
-    return "from transformers import T5EncoderModel, T5PreTrainedModel  # needs compressed-tensors, and the model in "
-           "that format\n\n"
-           "T5PreTrainedModel._init_weights = lambda self, module: None  # it expects float weights\n"
-           "encoder = T5EncoderModel.from_pretrained(\"PATH\")";
-  }
-  if (report["format"] == "gptq" && (type == "falcon" || type == "gpt2" || type == "qwen3_moe"))
-    return "from gptqmodel import GPTQModel\n\nmodel = GPTQModel.load(\"PATH\")";
-  return fmt::format(
-      "from transformers import AutoModelForCausalLM  # needs {}\n\nmodel = "
-      "AutoModelForCausalLM.from_pretrained(\"PATH\", device_map=\"cuda\")  # or \"cpu\"",
-      report["format"] == "gptq" ? "optimum and gptqmodel" : "compressed-tensors");
-}
-
 }  // namespace
 
-std::string model_card(const OrderedJson& report, const std::string& source_card) {
+std::string model_card(const OrderedJson& report, const std::string& source_card, const std::string& loading_code) {
   std::string card = "---\n";
   if (report["from_hub"] == true)
     card += fmt::format("base_model: {}\nbase_model_relation: quantized\n", report["model"].dump());
@@ -65,7 +49,7 @@ std::string model_card(const OrderedJson& report, const std::string& source_card
   card += fmt::format(
       "\n## Loading\n\nWith PATH this folder or its name on the hub, and unless the table says otherwise, `vllm serve "
       "PATH` or:\n\n```python\n{}\n```\n\n",
-      loading_code(report));
+      loading_code);
   card += "`report.html` and `report.json` have the error of every module.";
   return card + (source_card.empty() ? "\n" : " The original's card is [source-README.md](source-README.md).\n");
 }

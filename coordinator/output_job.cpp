@@ -2,7 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include "coordinator/choices.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
 #include "coordinator/resume_points.h"
@@ -47,20 +46,20 @@ OutputJob::OutputJob(const QuantizeOptions& options)
                                  {"equalized", outline_.recipe.equalizes()},
                                  {"calibration", outline_.recipe.calibrates ? last_name_of(calibration_.name) : "none"},
                                  {"held_out", false}});
-  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file) take_samples();
+  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file)
+    keep_samples(read_samples(options_.calibration, *files_, model_));
   weights_ = std::make_unique<ModelWeights>(*files_, config_);
   record_.form = outline_.form;
   record_.form.type = weights_->form().type;
 }
 
-void OutputJob::take_samples() {
-  CalibrationSet set = read_samples(options_.calibration, *files_, model_);
-  record_.samples = std::move(set.samples);
-  record_.held_out = std::move(set.held_out);
+void OutputJob::keep_samples(const CalibrationSet& set) {
+  record_.samples = set.samples;
+  record_.held_out = set.held_out;
   record_.about["held_out"] = set.is_held_out;
 }
 
-OutputJob::Found OutputJob::recall() {
+bool OutputJob::recall() {
   for (const std::string& file : side_files(*files_)) File::open(files_->path(file));  // fails now, not after the work
   files_->prefetch(weights_->store().shards());
 
@@ -77,11 +76,13 @@ OutputJob::Found OutputJob::recall() {
   if (auto recorded = checkpoint_.recall()) {
     check_same_job(recorded->settings, record_.settings, checkpoint_.output());
     record_ = std::move(*recorded);
-    return holds_finished_model() ? Found::the_model : Found::the_job;
+    return holds_finished_model();
   }
-  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::data_set) take_samples();
+  if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::data_set)
+    keep_samples(read_samples(options_.calibration, *files_, model_));
   settle_rotation();
-  return Found::nothing;
+  if (const auto surveys = surveys_of(options_); !surveys.empty()) record_.about["surveys"] = surveys;
+  return false;
 }
 
 void OutputJob::settle_rotation() {
@@ -113,9 +114,18 @@ bool OutputJob::holds_finished_model() const {
   }
 }
 
-Range OutputJob::begin(const QuantizeJob& job, bool is_held_out) {
-  record_.about["held_out"] = is_held_out;
-  record_ = {record_.settings, record_.about, job.form, job.samples, job.held_out};
+const Checkpoint* OutputJob::begin_survey(const QuantizeJob& job, const std::vector<Surveyed>& left) {
+  record_.about["surveys"] = left;
+  record_.form = job.form;
+  checkpoint_.lock();
+  if (checkpoint_.bytes() > 0) return nullptr;  // layers with no record: only the settled job tells if they are ours
+  checkpoint_.begin(record_);
+  return &checkpoint_;
+}
+
+Range OutputJob::begin(const QuantizeJob& job) {
+  record_.about.erase("surveys");
+  record_.form = job.form;
   checkpoint_.lock();
   checkpoint_.begin(record_);
   remove_durably(checkpoint_.output() / "config.json");  // it is not the model that was asked for, or not whole
@@ -126,7 +136,10 @@ Range OutputJob::begin(const QuantizeJob& job, bool is_held_out) {
   reports_ = restore_layers(checkpoint_, model_, job.form, *writer_);
   const Index done = std::ssize(reports_);
   checkpoint_.discard_from(done);
-  return {done > model_.layers || !outline_.recipe.calibrates ? done : ResumePoints::newest(checkpoint_, job), done};
+  return {done > model_.layers || !outline_.recipe.calibrates
+              ? done
+              : ResumePoints::newest(checkpoint_, model_, job.streams(1)),
+          done};
 }
 
 std::unique_ptr<WeightFeed> OutputJob::open_finished(Backend& backend, const QuantizeJob& job) const {

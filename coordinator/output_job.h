@@ -1,6 +1,7 @@
 #pragma once
 
 #include "coordinator/calibration.h"
+#include "coordinator/choices.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/spiller.h"
 
@@ -19,14 +20,16 @@ class OutputJob {
   /// As far as it is known.
   [[nodiscard]] const JobRecord& record() const { return record_; }
 
-  enum class Found : std::uint8_t { nothing, the_job, the_model };
   /// Starts the downloads, and compares the job with the one on record. Afterwards the samples are known, unless the
-  /// model has yet to write them.
-  Found recall();
+  /// model has yet to write them. Returns whether the finished model is there.
+  bool recall();
+  void keep_samples(const CalibrationSet& set);
 
-  /// Takes the folder and records the job. Returns the layers that are done, from the first that has to be replayed.
-  Range begin(const QuantizeJob& job, bool is_held_out);
-
+  /// Takes the folder and records the job as far as it is settled. Returns where the first survey's states go, if
+  /// anywhere.
+  const Checkpoint* begin_survey(const QuantizeJob& job, const std::vector<Surveyed>& left);
+  /// The same for the settled job. Returns the layers that are done, from the first that has to be replayed.
+  Range begin(const QuantizeJob& job);
   /// The replayed layers.
   [[nodiscard]] std::unique_ptr<WeightFeed> open_finished(Backend& backend, const QuantizeJob& job) const;
   [[nodiscard]] std::unique_ptr<Spiller> open_spiller(Backend& backend, const QuantizeJob& job);
@@ -35,7 +38,6 @@ class OutputJob {
   OrderedJson finish();
 
  private:
-  void take_samples();
   void settle_rotation();
   [[nodiscard]] bool holds_finished_model() const;
 

@@ -1,13 +1,9 @@
 #include "coordinator/plan.h"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
-
 #include <numeric>
 
 #include "coordinator/units.h"
 #include "kernels/rehearsal_backend.h"
-#include "worker/machine.h"
 
 namespace gptq {
 namespace {
@@ -23,14 +19,6 @@ constexpr Index kCudaDeviceBytes = 768 * kMiB;
 constexpr Index kNcclDeviceBytes = 512 * kMiB;
 
 constexpr Index kEverything = std::numeric_limits<Index>::max();
-
-/// A temporary folder that is really on a disk.
-fs::path default_scratch() {
-  std::error_code missing;
-  const fs::path folder = fs::temp_directory_path(missing);
-  struct statfs system {};
-  return statfs(folder.c_str(), &system) == 0 && system.f_type != TMPFS_MAGIC ? folder : "/var/tmp";
-}
 
 Plan cost_of(const Resources& resources, const Workload& workload, const Placement& placement) {
   RehearsalBackend backend(resources.traits);
@@ -65,19 +53,6 @@ Index most_that_fit(Index most, const std::function<bool(Index)>& fits) {
 }
 
 }  // namespace
-
-Resources resources_of(const Rank& rank, const MachineOptions& options) {
-  constexpr Index kPercentTaken = 90;  // others on the host may grow too
-  const Index free_host = available_host_memory() / 100 * kPercentTaken / rank.ranks_on_host + resident_bytes();
-  const Index free_gpu = rank.backend->free_memory().value_or(0) / rank.ranks_on_device;
-  return {.traits = rank.backend->traits(),
-          .rank = rank.communicator->rank(),
-          .ranks = rank.communicator->size(),
-          .threads = rank.threads,
-          .host_budget = options.host_memory.value_or(free_host),
-          .gpu_budget = options.gpu_memory.value_or(free_gpu),
-          .scratch = options.scratch.empty() ? default_scratch() : fs::path(options.scratch)};
-}
 
 Plan make_plan(const Resources& resources, const Workload& workload) {
   const Index chunks = std::ssize(workload.chunk_bytes);
@@ -115,26 +90,16 @@ void Plan::cover(const Plan& other) {
 }
 
 void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
-                const Samples& samples, StreamShape shape) {
-  const auto chunks = make_chunks(samples, Communicator(resources.rank, resources.ranks),
-                                  shape.chunk_tokens.value_or(resources.traits.chunk_tokens));
-  const auto widths = store_widths(model, shape);
-  const Index row_bytes = widths[kResidual] * size_of(DType::f32) +
-                          std::reduce(widths.begin() + kFirstBranch, widths.end()) * size_of(compute);
-  workload.chunk_bytes.resize(std::max(workload.chunk_bytes.size(), chunks.size()));
-  for (std::size_t i = 0; i < chunks.size(); ++i) workload.chunk_bytes[i] += std::ssize(chunks[i].tokens) * row_bytes;
-}
-
-Index free_disk_space(const fs::path& path) {
-  fs::path existing = fs::absolute(path);
-  while (!fs::exists(existing)) existing = existing.parent_path();
-  return static_cast<Index>(fs::space(existing).available);
-}
-
-void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose) {
-  const Index available = free_disk_space(path);
-  if (available < bytes) {
-    throw InputError("{} has {} free, but {} needs {}", path, format_size(available), purpose, format_size(bytes));
+                const StreamSpecs& streams) {
+  for (const StreamSpec& stream : streams) {
+    if (stream.samples == nullptr) continue;
+    const auto chunks =
+        stream.shape.chunks(*stream.samples, Communicator(resources.rank, resources.ranks), resources.traits);
+    const auto widths = store_widths(model, stream.shape);
+    const Index row_bytes = widths[kResidual] * size_of(DType::f32) +
+                            std::reduce(widths.begin() + kFirstBranch, widths.end()) * size_of(compute);
+    workload.chunk_bytes.resize(std::max(workload.chunk_bytes.size(), chunks.size()));
+    for (std::size_t i = 0; i < chunks.size(); ++i) workload.chunk_bytes[i] += std::ssize(chunks[i].tokens) * row_bytes;
   }
 }
 

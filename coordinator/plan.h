@@ -2,27 +2,13 @@
 
 #include <functional>
 
-#include "coordinator/options.h"
+#include "coordinator/resources.h"
 #include "kernels/error.h"
 #include "model/architecture.h"
 #include "model/tokens.h"
-#include "worker/hidden_states.h"
+#include "worker/streams.h"
 
 namespace gptq {
-
-/// One rank, as far as planning goes. It need not exist.
-struct Resources {
-  DeviceTraits traits;
-  int rank = 0;
-  int ranks = 1;
-  int threads = 1;
-  Index host_budget = 0;
-  Index gpu_budget = 0;
-  fs::path scratch;
-};
-
-/// The budgets that were given, or else this rank's share of what is free now.
-Resources resources_of(const Rank& rank, const MachineOptions& options);
 
 /// A job as the planner sees it.
 struct Workload {
@@ -55,13 +41,8 @@ class DoesNotFit : public InputError {
 /// Keeps as many activations on the device as the budgets allow, then on the host, and the rest on disk.
 Plan make_plan(const Resources& resources, const Workload& workload);
 
-/// Adds to the workload's `chunk_bytes`, for samples on their way through one model, as in HiddenStates.
+/// Adds to the workload's `chunk_bytes`, for streams on their way through one model.
 void add_chunks(Workload& workload, const Resources& resources, const Architecture& model, DType compute,
-                const Samples& samples, StreamShape shape = {});
-
-/// On the file system of a path, which need not exist yet.
-Index free_disk_space(const fs::path& path);
-/// Throws an InputError unless there is this much.
-void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose);
+                const StreamSpecs& streams);
 
 }  // namespace gptq

@@ -2,6 +2,8 @@
 
 #include "coordinator/choices.h"
 #include "coordinator/commands.h"
+#include "coordinator/descriptions.h"
+#include "coordinator/loaders.h"
 #include "coordinator/output_job.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
@@ -27,15 +29,14 @@ class QuantizeRun {
 
   void run() {
     outline();
-    const OutputJob::Found found = session_.from_root([&] { return root_->recall(); });
-    if (found == OutputJob::Found::the_model) return report_already_done();
+    if (session_.from_root([&] { return root_->recall(); })) return report_already_done();
     adopt_record();
     spdlog::info("{}: {} layers, by the {} recipe. {}.", options_.source.model, job_.model.layers, options_.recipe,
                  session_.description());
     end_phase("prepare");
     if (job_.recipe.calibrates && job_.samples.empty()) write_samples();
     end_phase("write_text");
-    if (found == OutputJob::Found::nothing) survey();
+    while (!surveys_.empty()) survey();
     end_phase("survey");
     quantize();
     const OrderedJson published = root_ ? root_->finish() : OrderedJson();
@@ -60,32 +61,26 @@ class QuantizeRun {
   void adopt_record() {
     JobRecord record = session_.from_root([&] { return root_->record(); });
     job_.form = record.form;
-    adopt({std::move(record.samples), std::move(record.held_out), record.about["held_out"]});
-  }
-
-  void adopt(CalibrationSet set) {
-    is_held_out_ = set.is_held_out;
-    give_samples(job_, std::move(set));
-  }
-
-  void take_folder() {
-    if (root_) root_->checkpoint().lock();
+    give_samples(job_, {std::move(record.samples), std::move(record.held_out)});
+    surveys_ = record.about.value("surveys", std::vector<Surveyed>());
   }
 
   void write_samples() {
-    adopt(write_own_samples(session_, job_.model, job_.form.type, calibration(), weights(), [&] { take_folder(); }));
+    const auto take_folder = [&] {
+      if (root_) root_->checkpoint().lock();
+    };
+    CalibrationSet set = write_own_samples(session_, job_.model, job_.form.type, calibration(), weights(), take_folder);
+    if (root_) root_->keep_samples(set);
+    give_samples(job_, std::move(set));
   }
 
   void survey() {
-    const auto losses_by = [&](Surveyed what) {
-      take_folder();
-      return run_survey(session_, to_survey(job_, what), weights());
-    };
-    if (measures_sparsity(options_))
-      job_.form = share_sparsity(job_.form, job_.model, losses_by(Surveyed::sparsity), options_.sparsity);
-    if (options_.target_bits)
-      job_.form = share_bits(job_.form, job_.model, losses_by(Surveyed::width), settled_stages(options_, job_.model),
-                             *options_.target_bits);
+    const std::vector<double> losses = run_survey(session_, stop_, root_ ? &*root_ : nullptr, job_, surveys_);
+    job_.form = surveys_.front() == Surveyed::sparsity
+                    ? share_sparsity(job_.form, job_.model, losses, options_.sparsity)
+                    : share_bits(job_.form, job_.model, losses, settled_stages(options_, job_.model),
+                                 options_.target_bits.value());
+    surveys_.erase(surveys_.begin());
   }
 
   void quantize() {
@@ -96,7 +91,7 @@ class QuantizeRun {
       spdlog::warn("the head does not fit in the memory budget, so there will be no closing quality figures");
     PhaseMeter meter = PhaseMeter::of_time(*session_.rank.backend);
     const auto [begin, end] = session_.from_root([&] {
-      const Range replayed = root_->begin(job_, is_held_out_);
+      const Range replayed = root_->begin(job_);
       return std::pair{replayed.begin, replayed.end};
     });
     job_.replayed = {begin, end};
@@ -116,8 +111,12 @@ class QuantizeRun {
     const auto finished = root_ ? root_->open_finished(backend, job_) : std::make_unique<WeightFeed>();
     const auto spiller = root_ ? root_->open_spiller(backend, job_) : nullptr;
     LayerSink no_sink;
-    ResumePoints points(session_, job_, stop_, root_ ? &root_->checkpoint() : nullptr, spiller.get(),
-                        output_bytes(job_.model, job_.form));
+    const auto on_stop = [&](Index layer) {
+      if (spiller) spiller->drain();
+      return fmt::format("{} of {} layers done", std::max(layer, job_.replayed.end), job_.model.layers);
+    };
+    ResumePoints points(session_, stop_, root_ ? &root_->checkpoint() : nullptr,
+                        {job_, job_.streams(session_.world.size()), on_stop});
     quantize_layers(session_.rank.worker(), job_, plan.placement,
                     {*source, *finished, spiller ? *spiller : no_sink, points, meter});
     if (spiller) spiller->drain();
@@ -126,7 +125,7 @@ class QuantizeRun {
   void announce() const {
     spdlog::info("Result: {}. {}", describe_grids(job_.model, job_.form),
                  describe_rewrite(job_.form, job_.recipe.equalizes()));
-    warn_of_loaders(*format_named(options_.format), job_.model, job_.form);
+    warn_of_loaders(options_.format, job_.model, job_.form);
     const Index tokens = token_count(job_.samples);
     if (job_.recipe.calibrates)
       spdlog::info("Calibration: {} samples, {} tokens, from {}", job_.samples.size(), tokens, calibration().name);
@@ -202,7 +201,7 @@ class QuantizeRun {
   Session session_;
   std::optional<OutputJob> root_;
   QuantizeJob job_;
-  bool is_held_out_ = false;
+  std::vector<Surveyed> surveys_;  // that are left
   OrderedJson phases_;
   OrderedJson result_;
 };

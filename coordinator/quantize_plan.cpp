@@ -1,7 +1,5 @@
 #include "coordinator/quantize_plan.h"
 
-#include <spdlog/spdlog.h>
-
 #include "coordinator/choices.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/resume_points.h"
@@ -47,19 +45,16 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
   const Index at_ends = finished +
                         ReadAhead::host_bytes(job.model, {job.form.type}, job.recipe.calibrates && job.scores) +
                         Spiller::end_bytes(job.model, job.form);
+  const StreamSpecs streams = job.streams(resources.ranks);
   Workload workload{
       .rehearse =
           [&](Worker worker, const Placement& placement) {
-            PhaseMeter unused([] { return 0.0; });
+            PhaseMeter unused;
             rehearse(worker, brief, placement, unused);
           },
       .coordinator_bytes = std::max(source + finished + Spiller::layer_bytes(job.model, job.form), at_ends),
-      .host_bytes = ResumePoints::host_bytes(resources, job)};
-  for (std::size_t stream = 0; stream < kStreams; ++stream) {
-    if (const Samples* samples = job.samples_of(stream))
-      add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), *samples,
-                 stream_shape(job.model, resources.ranks));
-  }
+      .host_bytes = ResumePoints::host_bytes(resources, job.model, streams)};
+  add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), streams);
   try {
     return make_plan(resources, workload);
   } catch (const DoesNotFit&) {
@@ -74,9 +69,8 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
 
 Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job) {
   std::vector<Plan> surveys;
-  if (measures_sparsity(options)) surveys.push_back(plan_survey(resources, to_survey(job, Surveyed::sparsity)));
+  for (const Surveyed what : surveys_of(options)) surveys.push_back(plan_survey(resources, job, what));
   if (options.target_bits) {
-    surveys.push_back(plan_survey(resources, to_survey(job, Surveyed::width)));
     const std::vector<bool> settled = settled_stages(options, job.model);
     share_bits(job.form, job.model, {}, settled, *options.target_bits);  // refuses a target that is out of reach
     job.form = share_bits(job.form, job.model, {}, settled, 8);
@@ -118,34 +112,6 @@ Index output_bytes(const Architecture& model, const ModelForm& form) {
   const Index zero_points = layers / 32;  // at most, at the smallest usual groups
   const Index copies_of_ends = form.rotated ? 4 : model.tied ? 1 : 2;
   return 2 * layers + zero_points + copies_of_ends * matrix_bytes(model.embeddings().front(), {form.type});
-}
-
-std::vector<std::string> loaders_that_refuse(const PackedFormat& format, const Architecture& model,
-                                             const ModelForm& form) {
-  return form.usual_grid(model) ? format.refusals(model, form) : std::vector<std::string>{};
-}
-
-void warn_of_loaders(const PackedFormat& format, const Architecture& model, const ModelForm& form) {
-  const std::vector<std::string> loaders = loaders_that_refuse(format, model, form);
-  if (!loaders.empty()) spdlog::warn("it will not load in: {}", fmt::join(loaders, "; "));
-}
-
-std::vector<Index> tensor_parallel_sizes(const Architecture& model, const ModelForm& form) {
-  const Grid grid = form.usual_grid(model).value_or(Grid{8, kPerRow});
-  const HeadLayout& heads = model.attention.heads;
-  std::vector<Index> sizes;
-  for (Index size = 1; size <= 16; ++size) {
-    // A branch's first linears are split by outputs, which must fill whole words, and its last by whole groups of
-    // inputs.
-    const auto splits = [&](const Stage& stage) {
-      const Index unit = grid.group_size == kPerRow ? 32 : grid.group_size;
-      return stage.then != Then::add_to_residual || size == 1 ||
-             (stage.inputs % (size * unit) == 0 && stage.inputs / size * grid.bits % 32 == 0);
-    };
-    const bool heads_split = heads.heads % size == 0 && (heads.kv_heads % size == 0 || size % heads.kv_heads == 0);
-    if (heads_split && std::ranges::all_of(model.stages(), splits)) sizes.push_back(size);
-  }
-  return sizes;
 }
 
 }  // namespace gptq

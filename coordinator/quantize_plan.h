@@ -4,7 +4,6 @@
 
 #include "coordinator/calibration.h"
 #include "coordinator/plan.h"
-#include "storage/weights/packed_format.h"
 #include "worker/quantize.h"
 
 namespace gptq {
@@ -24,13 +23,5 @@ std::array<double, kPhases> count_flops(const Resources& resources, const Quanti
 
 /// The model and its checkpoint together.
 Index output_bytes(const Architecture& model, const ModelForm& form);
-
-/// The numbers of GPUs that a server can split the result over.
-std::vector<Index> tensor_parallel_sizes(const Architecture& model, const ModelForm& form);
-
-/// Each with the reason.
-std::vector<std::string> loaders_that_refuse(const PackedFormat& format, const Architecture& model,
-                                             const ModelForm& form);
-void warn_of_loaders(const PackedFormat& format, const Architecture& model, const ModelForm& form);
 
 }  // namespace gptq

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "coordinator/choices.h"
-#include "coordinator/quantize_plan.h"
+#include "coordinator/descriptions.h"
+#include "coordinator/loaders.h"
 #include "coordinator/statistics.h"
 #include "coordinator/units.h"
 
@@ -32,7 +32,7 @@ OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, c
       {"grids", describe_grids(model, job.form)},
       {"mean_bits", job.form.mean_bits(model)},
       {"rewrite", describe_rewrite(job.form, equalized)},
-      {"refused_by", loaders_that_refuse(writer.format(), model, job.form)},
+      {"refused_by", loaders_that_refuse(writer.format().name(), model, job.form)},
       {"calibration",
        {{"source", job.about["calibration"]}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)}}},
       {"source_bytes", source_bytes},
@@ -60,7 +60,7 @@ OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const
   ModelFiles& files = source.store().files();
   const std::string source_card = files.has("README.md") ? read_file(files.path("README.md")) : "";
   writer.finish(config,
-                {{"README.md", model_card(report, source_card)},
+                {{"README.md", model_card(report, source_card, loading_code(writer.format().name(), source.model()))},
                  {"report.html", report_page(report)},
                  {"report.json", report.dump(2) + '\n'}},
                 output);

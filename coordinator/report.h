@@ -27,6 +27,6 @@ double number_in(const OrderedJson& value);
 /// One self-contained page.
 std::string report_page(const OrderedJson& report);
 /// `source_card` is the original's README.md, if any, whose licence is carried over.
-std::string model_card(const OrderedJson& report, const std::string& source_card);
+std::string model_card(const OrderedJson& report, const std::string& source_card, const std::string& loading_code);
 
 }  // namespace gptq

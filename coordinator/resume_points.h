@@ -1,8 +1,10 @@
 #pragma once
 
+#include "coordinator/background.h"
 #include "coordinator/session.h"
-#include "coordinator/spiller.h"
 #include "coordinator/stop_requests.h"
+#include "storage/output/checkpoint.h"
+#include "worker/quantize.h"
 
 namespace gptq {
 
@@ -10,14 +12,21 @@ namespace gptq {
 /// that a resume replays little. The states go through the root and are kept by sample, for any number of ranks.
 class ResumePoints final : public Waypoints {
  public:
-  /// Only the root has the checkpoint and the spiller. `disk_reserve` is what must stay free for the model.
-  ResumePoints(const Session& session, const QuantizeJob& job, const StopRequests& stop, const Checkpoint* checkpoint,
-               Spiller* spiller, Index disk_reserve);
+  /// One pass through the layers.
+  struct Pass {
+    const QuantizeJob& job;
+    StreamSpecs streams;
+    /// Called on all ranks before a stop. Finishes other writing, and returns how far the job is.
+    std::function<std::string(Index layer)> on_stop;
+  };
+
+  /// Only the root has the checkpoint. Without it there, nothing is saved.
+  ResumePoints(const Session& session, const StopRequests& stop, const Checkpoint* checkpoint, Pass pass);
 
   /// What each rank needs for it.
-  static Index host_bytes(const Resources& resources, const QuantizeJob& job);
+  static Index host_bytes(const Resources& resources, const Architecture& model, const StreamSpecs& streams);
   /// The last layer for which the checkpoint has sound states, or zero.
-  static Index newest(const Checkpoint& checkpoint, const QuantizeJob& job);
+  static Index newest(const Checkpoint& checkpoint, const Architecture& model, const StreamSpecs& streams);
 
   void restore(Index layer, Streams& streams) override;
   void reach(Index layer, Streams& streams) override;
@@ -32,16 +41,17 @@ class ResumePoints final : public Waypoints {
 
   [[nodiscard]] bool is_worth_saving(bool stopping);
   void save(Index layer, Streams& streams);
-  void for_each_parcel(std::size_t stream, HostView buffer, const std::function<void(const Parcel&)>& visit) const;
+  /// Calls `visit` with the pass over each stream's residual, and each of its parcels.
+  void for_each_parcel(Streams& streams, Access access,
+                       const std::function<void(ChunkPass&, const Parcel&)>& visit) const;
   /// Saving is only an aid, so a failure ends it and not the job.
   void attempt(const std::function<void()>& step);
 
   const Session& session_;
-  const QuantizeJob& job_;
   const StopRequests& stop_;
   const Checkpoint* checkpoint_;
-  Spiller* spiller_;
-  Index disk_reserve_;
+  Pass pass_;
+  Index width_;
   Index bytes_ = 0;
   double cost_seconds_;
   double last_saved_ = seconds_now();

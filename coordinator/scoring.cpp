@@ -23,7 +23,7 @@ Plan OpenModels::plan_scoring(const Windows& windows) const {
   for (const ModelToScore& scored : models_) {
     ModelToScore& brief = short_models.emplace_back(ModelToScore{scored.model, scored.form.distinct_layers()});
     brief.model = scored.model.with_layers(std::max<Index>(std::ssize(brief.form.grids), 1));
-    add_chunks(workload, session_.resources, scored.model, DType::f32, windows.samples);
+    add_chunks(workload, session_.resources, scored.model, DType::f32, {{.samples = &windows.samples}});
     workload.coordinator_bytes += ReadAhead::host_bytes(scored.model, scored.form, true);
   }
   workload.rehearse = [&](Worker worker, const Placement& placement) {

@@ -1,10 +1,16 @@
 #include "coordinator/surveys.h"
 
+#include <spdlog/spdlog.h>
+
 #include "coordinator/progress.h"
-#include "coordinator/read_ahead.h"
+#include "coordinator/resume_points.h"
+#include "kernels/rehearsal_backend.h"
+#include "worker/survey.h"
 
 namespace gptq {
+namespace {
 
+/// The job with all other causes of loss taken out of its form.
 QuantizeJob to_survey(QuantizeJob job, Surveyed what) {
   if (what == Surveyed::width) job.form.sparsities.clear();
   for (ModelForm::LayerGrids& layer : job.form.grids) {
@@ -16,31 +22,68 @@ QuantizeJob to_survey(QuantizeJob job, Surveyed what) {
   return job;
 }
 
-Plan plan_survey(const Resources& resources, const QuantizeJob& job) {
-  const SurveySamples samples(job);
-  QuantizeJob brief = job;
-  brief.form = job.form.distinct_layers();
+void rehearse_survey(Worker worker, const QuantizeJob& job, const SurveySamples& samples, const Placement& placement) {
+  WeightFeed no_feed;
+  Waypoints no_waypoints;
+  survey_losses(worker, job, samples, placement, {no_feed, no_waypoints});
+}
+
+}  // namespace
+
+Plan plan_survey(const Resources& resources, const QuantizeJob& job, Surveyed what) {
+  const SurveySamples samples(job, resources.ranks);
+  const StreamSpecs streams = samples.streams(job.recipe);
+  QuantizeJob brief = to_survey(job, what);
+  brief.form = brief.form.distinct_layers();
   brief.model = job.model.with_layers(std::ssize(brief.form.grids));
-  Workload workload{.rehearse =
-                        [&](Worker worker, const Placement& placement) {
-                          WeightFeed nothing;
-                          survey_losses(worker, brief, samples, placement, nothing, [] {});
-                        },
-                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true)};
-  const DType compute = job.model.compute_type(resources.traits, job.form.type);
-  add_chunks(workload, resources, job.model, compute, samples.calibration);
-  add_chunks(workload, resources, job.model, compute, samples.probes, kOneSampleAChunk);
+  Workload workload{.rehearse = [&](Worker worker,
+                                    const Placement& placement) { rehearse_survey(worker, brief, samples, placement); },
+                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true),
+                    .host_bytes = ResumePoints::host_bytes(resources, job.model, streams)};
+  add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), streams);
   return make_plan(resources, workload);
 }
 
-std::vector<double> run_survey(const Session& session, const QuantizeJob& job, const ModelWeights* weights) {
-  const Plan plan = plan_survey(session.resources, job);
+double count_survey_flops(const Resources& resources, const QuantizeJob& job, Surveyed what) {
+  const SurveySamples samples(job, resources.ranks);
+  const auto flops_of = [&](Index layers) {
+    RehearsalBackend backend(resources.traits);
+    Communicator ranks(resources.rank, resources.ranks);
+    QuantizeJob brief = to_survey(job, what);
+    brief.model = job.model.with_layers(layers);
+    brief.form.grids.assign(layers, ModelForm::LayerGrids(brief.form.grids[job.model.layers / 2]));
+    rehearse_survey({backend, ranks}, brief, samples, {});
+    return backend.flops();
+  };
+  // These stand for the last layers, and each further one before them runs as many probes fewer.
+  const std::array flops{flops_of(1), flops_of(2), flops_of(3)};
+  const auto further = static_cast<double>(job.model.layers - 1);
+  return flops[0] + further * (flops[1] - flops[0]) +
+         further * (further - 1) / 2 * (flops[2] - 2 * flops[1] + flops[0]);
+}
+
+std::vector<double> run_survey(const Session& session, StopRequests& stop, OutputJob* output, const QuantizeJob& job,
+                               const std::vector<Surveyed>& left) {
+  const Plan plan = plan_survey(session.resources, job, left.front());
   session.commit_to(plan);
+  const SurveySamples samples(job, session.world.size());
+  const StreamSpecs streams = samples.streams(job.recipe);
+  const Index layers = job.model.layers;
+  const Checkpoint* checkpoint = output != nullptr ? output->begin_survey(job, left) : nullptr;
+  const Index first = session.from_root(
+      [&] { return checkpoint != nullptr ? ResumePoints::newest(*checkpoint, job.model, streams) : 0; });
+  if (first > 0) spdlog::info("Resuming: {} of {} layers are already measured", first, layers);
+  stop.expect_layers();
+
+  ResumePoints points(session, stop, checkpoint, {job, streams, [&](Index layer) {
+                                                    return fmt::format("{} of {} layers measured", layer, layers);
+                                                  }});
+  const auto feed = open_feed(*session.rank.backend, output != nullptr ? &output->weights() : nullptr, first);
   Progress progress("Measuring each module's loss");
   double done = 0;
-  std::vector<double> losses = survey_losses(
-      session.rank.worker(), job, SurveySamples(job), plan.placement, *open_feed(*session.rank.backend, weights),
-      [&] { progress.update(++done / static_cast<double>(job.model.layers + 2)); });
+  std::vector<double> losses =
+      survey_losses(session.rank.worker(), to_survey(job, left.front()), samples, plan.placement,
+                    {*feed, points, first, [&] { progress.update(++done / static_cast<double>(layers - first + 2)); }});
   progress.update(1);
   session.rank.backend->reserve(0);
   return losses;

@@ -1,19 +1,20 @@
 #pragma once
 
+#include "coordinator/choices.h"
+#include "coordinator/output_job.h"
 #include "coordinator/session.h"
-#include "storage/weights/model_weights.h"
-#include "worker/survey.h"
+#include "coordinator/stop_requests.h"
 
 namespace gptq {
 
-enum class Surveyed : std::uint8_t { width, sparsity };
+Plan plan_survey(const Resources& resources, const QuantizeJob& job, Surveyed what);
 
-/// The job with all other causes of loss taken out of its form.
-QuantizeJob to_survey(QuantizeJob job, Surveyed what);
+/// Rank 0's arithmetic in matrix products, by a rehearsal.
+double count_survey_flops(const Resources& resources, const QuantizeJob& job, Surveyed what);
 
-Plan plan_survey(const Resources& resources, const QuantizeJob& job);
-
-/// Collective: each unit's loss. Only the root has `weights`.
-std::vector<double> run_survey(const Session& session, const QuantizeJob& job, const ModelWeights* weights);
+/// Collective: each unit's loss, for the first of the surveys that are `left`. It goes on where an earlier run stopped.
+/// Only the root has the `output`.
+std::vector<double> run_survey(const Session& session, StopRequests& stop, OutputJob* output, const QuantizeJob& job,
+                               const std::vector<Surveyed>& left);
 
 }  // namespace gptq

@@ -9,12 +9,12 @@ add_library(gptq_kernels STATIC
   arena.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp solver.cpp sweep_order.cpp
   conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/reference.cpp conformance/solver_checks.cpp
   conformance/serving_checks.cpp
-  cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp
+  cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/rough_products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp
   cpu/thin_products.cpp)
 target_include_directories(gptq_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_compile_definitions(gptq_kernels PRIVATE EIGEN_DONT_PARALLELIZE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")
 # Highway has each of these include itself once for every instruction set.
-set_source_files_properties(cpu/row_kernels.cpp cpu/solver_kernels.cpp cpu/thin_products.cpp
+set_source_files_properties(cpu/rough_products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp cpu/thin_products.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(gpus.cpp PROPERTIES COMPILE_DEFINITIONS GPTQ_CUDA_MAJOR=${GPTQ_CUDA_MAJOR})
 target_link_libraries(gptq_kernels

@@ -105,7 +105,7 @@ class Backend {
   virtual void multiply_thin(const ThinProduct& product) = 0;
   /// h += xᵀx on and above the diagonal; what is left below it is unspecified. x: float [tokens, n], h: f32 [n, n].
   /// The sum is unscaled, so that ranks with different token counts can simply add theirs.
-  virtual void accumulate_gram(DeviceView x, DeviceView h) = 0;
+  virtual void accumulate_gram(DeviceView x, DeviceView h, Precision precision) = 0;
 
   /// Row i of `target` becomes row ids[i] of `table`. Both float; ids: i32 [1, target.rows].
   virtual void gather_rows(DeviceView table, DeviceView ids, DeviceView target) = 0;

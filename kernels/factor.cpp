@@ -93,7 +93,7 @@ bool Factor::try_factor(Backend& backend, RowSharing& ranks) {
                         .c = target,
                         .transpose_b = true,
                         .update = Update::subtract,
-                        .exact = true});  // TF32 breaks down on rank-deficient Hessians
+                        .precision = Precision::exact});  // TF32 breaks down on rank-deficient Hessians
     };
     const Index remaining = size() - panel.end;
     const Index each = ceil_div(remaining, ranks.size());

@@ -6,8 +6,8 @@ namespace {
 constexpr Index kSlabsInOne = 8;  // these run beside a Hessian, and gain nothing from large slabs
 
 /// TF32 is finer than either 16-bit type.
-bool needs_exact_products(DeviceView matrix) {
-  return matrix.type == DType::f32;
+Precision precision_for(DeviceView matrix) {
+  return matrix.type == DType::f32 ? Precision::exact : Precision::tf32;
 }
 
 }  // namespace
@@ -17,7 +17,7 @@ void mix_columns(Backend& backend, DeviceView matrix, DeviceView map, DeviceView
     const DeviceMatrix before = backend.allocate_operand(DType::f32, rows.size(), matrix.cols);
     const DeviceMatrix after = backend.allocate_operand(DType::f32, rows.size(), matrix.cols);
     backend.blend({.a = matrix.row_block(rows), .column_scales = scales, .target = before});
-    backend.multiply({.a = before, .b = map, .c = after, .exact = needs_exact_products(matrix)});
+    backend.multiply({.a = before, .b = map, .c = after, .precision = precision_for(matrix)});
     backend.copy(after, matrix.row_block(rows));
   }
 }
@@ -27,7 +27,7 @@ void mix_rows(Backend& backend, DeviceView matrix, DeviceView map) {
     const DeviceMatrix before = backend.allocate_operand(DType::f32, matrix.rows, cols.size());
     const DeviceMatrix after = backend.allocate_operand(DType::f32, matrix.rows, cols.size());
     backend.copy(matrix.col_block(cols), before);
-    backend.multiply({.a = map, .b = before, .c = after, .transpose_a = true, .exact = needs_exact_products(matrix)});
+    backend.multiply({.a = map, .b = before, .c = after, .transpose_a = true, .precision = precision_for(matrix)});
     backend.copy(after, matrix.col_block(cols));
   }
 }

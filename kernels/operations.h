@@ -9,6 +9,16 @@ namespace gptq {
 
 enum class Update : std::uint8_t { assign, add, subtract };
 
+/// What may be done to f32 operands for the sake of speed.
+enum class Precision : std::uint8_t {
+  exact,
+  tf32,
+  /// That, or each kRoughStretch along the depth is rounded to whole kRoughTopCode'ths of its largest value.
+  rough,
+};
+inline constexpr Index kRoughStretch = 256;
+inline constexpr Index kRoughTopCode = 2896;
+
 /// c = op(a) · op(b), or c ± op(a) · op(b). a and b share a type; c has that type or is f32. Sums are fp32.
 /// Only f32 operands can be subtracted, and only an f32 c can be updated.
 struct Product {
@@ -18,7 +28,7 @@ struct Product {
   bool transpose_a = false;
   bool transpose_b = false;
   Update update = Update::assign;
-  bool exact = false;  ///< Forbids rounding f32 operands to TF32.
+  Precision precision = Precision::tf32;
   /// Repeats the product, each time with every operand further down by its step, counted in rows.
   Index batch = 1;
   Index a_step = 0;

@@ -39,7 +39,7 @@ class RehearsalBackend final : public Backend {
   }
 
   void multiply(const Product& product) override { count(2 * product.batch * product.c.size(), product.depth()); }
-  void accumulate_gram(DeviceView x, DeviceView h) override { count(h.size(), x.rows); }
+  void accumulate_gram(DeviceView x, DeviceView h, Precision /*precision*/) override { count(h.size(), x.rows); }
 
   // NOLINTBEGIN(readability-named-parameter)
   void synchronize() override {}

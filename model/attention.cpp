@@ -82,19 +82,23 @@ void Attention::attend(const Stage& stage, DeviceView vectors, DeviceView qkv, R
 void Attention::attend_tile(const Heads& heads, Range positions, KeyMask mask) const {
   const Index rows = positions.size() * layout_.group();
   const Index rows_per_item = heads.length * layout_.group();
-  const Index keys = round_up(std::max(heads.past + positions.end, mask.all_keys), kKeyAlignment);
+  // Keys that are before every row's window are left out, and the mask counts from the first that is not.
+  const Index passed =
+      mask.window > 0 && mask.key_bias.empty() ? std::max<Index>(0, heads.past + positions.begin + 1 - mask.window) : 0;
+  const Index first_key = passed / kKeyAlignment * kKeyAlignment;
+  const Index keys = round_up(std::max(heads.past + positions.end, mask.all_keys), kKeyAlignment) - first_key;
   const Index together = std::clamp<Index>(backend_.traits().score_elements / (rows * keys), 1, heads.items());
   const DeviceMatrix scores = backend_.allocate(DType::f32, together * rows, keys);
   const DeviceMatrix weights = backend_.allocate(heads.queries.type, together * rows, keys);
   mask.rows_per_item = rows;
-  mask.first_position = heads.past + positions.begin;
+  mask.first_position = heads.past + positions.begin - first_key;
 
   const Index groups = ceil_div(heads.items(), together);
   for (Index group = 0; group < groups; ++group) {
     const Range items = share_of(heads.items(), group, groups);
     const Index first_row = items.begin * rows_per_item + positions.begin * layout_.group();
     const DeviceView queries = heads.queries.row_block({first_row, first_row + rows});
-    const Range seen{items.begin * heads.capacity, items.begin * heads.capacity + keys};
+    const Range seen{items.begin * heads.capacity + first_key, items.begin * heads.capacity + first_key + keys};
     backend_.multiply({.a = queries,
                        .b = heads.keys.row_block(seen),
                        .c = scores.top(rows),

@@ -55,8 +55,8 @@ StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute)
   return weights;
 }
 
-Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest)
-    : backend_(backend), model_(model), compute_(compute), attention_(backend, model, longest) {}
+Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest, Precision precision)
+    : backend_(backend), model_(model), compute_(compute), precision_(precision), attention_(backend, model, longest) {}
 
 DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source,
                           DeviceMatrix& normed) const {
@@ -111,7 +111,7 @@ void Forward::multiply(const Stage& stage, const StageWeights& weights, DeviceVi
   if (weights.matrix.empty()) {
     backend_.multiply_thin({x, weights.stored.dense, weights.stored.strips, weights.stored.grid, product, update});
   } else {
-    backend_.multiply({.a = x, .b = weights.matrix, .c = product, .update = update});
+    backend_.multiply({.a = x, .b = weights.matrix, .c = product, .update = update, .precision = precision_});
   }
   if (stage.has_bias()) backend_.add_bias(part_of(weights.vectors, stage, kBias), product);
 }

@@ -31,10 +31,12 @@ StageWeights keep_as_stored(Backend& backend, const DeviceStage& tensors);
 /// The residual stream and logits are f32; everything between stages has the compute type.
 class Forward {
  public:
-  /// For sequences of up to `longest` tokens. `model` must outlive it.
-  Forward(Backend& backend, const Architecture& model, DType compute, Index longest);
+  /// For sequences of up to `longest` tokens. `model` must outlive it. `precision` is the linears'.
+  Forward(Backend& backend, const Architecture& model, DType compute, Index longest,
+          Precision precision = Precision::tf32);
 
   [[nodiscard]] DType compute_type() const { return compute_; }
+  [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] KvCache make_cache(Index sequences, Index capacity) const {
     return attention_.make_cache(compute_, sequences, capacity);
   }
@@ -61,6 +63,7 @@ class Forward {
   Backend& backend_;
   const Architecture& model_;
   DType compute_;
+  Precision precision_;
   Attention attention_;
 };
 

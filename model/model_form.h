@@ -39,6 +39,9 @@ struct ModelForm {
   [[nodiscard]] std::optional<Grid> usual_grid(const Architecture& model) const;
   /// Whether some stage has a grid like that.
   [[nodiscard]] bool any_grid(const std::function<bool(const Grid&)>& is_like) const;
+  [[nodiscard]] bool ever_quantizes(std::size_t stage) const {
+    return std::ranges::any_of(grids, [&](const LayerGrids& layer) { return layer[stage].has_value(); });
+  }
   /// Of the codes, over the weights that have one.
   [[nodiscard]] double mean_bits(const Architecture& model) const;
   /// One layer of each kind, and two at least. It needs as much memory as the whole.

@@ -10,6 +10,10 @@ namespace gptq {
 class Rotation {
  public:
   Rotation(Backend& backend, const Architecture& model);
+  /// If the form has one.
+  static std::optional<Rotation> of(Backend& backend, const Architecture& model, const ModelForm& form) {
+    return form.rotated ? std::make_optional<Rotation>(backend, model) : std::nullopt;
+  }
 
   /// A layer's stage, the head or the embedding, as floats.
   void apply(const DeviceStage& tensors) const;

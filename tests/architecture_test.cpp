@@ -2,7 +2,8 @@
 
 #include "coordinator/calibration.h"
 #include "coordinator/choices.h"
-#include "coordinator/quantize_plan.h"
+#include "coordinator/loaders.h"
+#include "storage/weights/packed_format.h"
 #include "tests/support/files.h"
 
 namespace gptq::test {

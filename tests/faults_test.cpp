@@ -78,6 +78,37 @@ TEST_F(Faults, EveryRecipeResumesToTheSameBytes) {
   }
 }
 
+TEST_F(Faults, EachSurveyGoesOnWhereItStopped) {
+  const std::string options = "--sparsity 0.3 --target-bits 3.3";
+  const auto stop_in = [&](const std::string& survey, int ranks) {
+    Job job = start(ranks, kCommand + options);
+    EXPECT_TRUE(eventually([&] {
+      return fs::exists(at("out/checkpoint/survey.h5")) &&
+             read_file(at("out/checkpoint/survey.h5")).find(R"("surveys":[")" + survey) != std::string::npos &&
+             !shell("ls out/checkpoint/survey-*.h5").output.empty();
+    }));
+    job.signal(0, SIGUSR1);
+    const Outcome outcome = job.wait();
+    EXPECT_EQ(outcome.code, 75) << outcome.log;
+    EXPECT_THAT(outcome.log, HasSubstr(" of 24 layers measured"));
+    return outcome.log;
+  };
+  quantize("unbroken", options, 2);
+  stop_in("sparsity", 2);
+  EXPECT_THAT(refusal(kCommand + std::string("--sparsity 0.3")), HasSubstr("--target-bits was 3.3"));
+  EXPECT_THAT(run("status out").output, HasSubstr("stopped"));
+  EXPECT_THAT(stop_in("width", 2), HasSubstr("layers are already measured"));
+  fs::copy(at("out"), at("alone"), fs::copy_options::recursive);
+
+  const Outcome outcome = run(kCommand + options, 2);
+  EXPECT_THAT(outcome.log, HasSubstr("layers are already measured"));
+  EXPECT_TRUE(weights_of("out") == weights_of("unbroken"));
+  EXPECT_THAT(list_files(at("out")), Not(testing::Contains(HasSubstr("survey"))));
+  quantize("alone", options);
+  const double unbroken = divergence_of("unbroken");
+  EXPECT_NEAR(divergence_of("alone"), unbroken, 0.15 * unbroken);
+}
+
 TEST_F(Faults, SavedStatesServeAnyNumberOfRanks) {
   quantize("unbroken");
   run_and_stop(3, 0, SIGUSR1);

@@ -66,6 +66,15 @@ TEST_F(Resume, LayersOutliveTheJobsRecord) {
   EXPECT_TRUE(weights_of("out") == unbroken_);
 }
 
+TEST_F(Resume, LayersOfASurveyedJobOutliveItsRecordToo) {
+  quantize("mixed", "--target-bits 3.5");
+  const std::string unbroken = weights_of("mixed");
+  for (const char* file : {"mixed/config.json", "mixed/checkpoint/job.h5"}) fs::remove(at(file));
+  EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o mixed --target-bits 5"), HasSubstr("another job"));
+  EXPECT_EQ(quantize("mixed", "--target-bits 3.5")["resumed_layers"], 3);
+  EXPECT_TRUE(weights_of("mixed") == unbroken);
+}
+
 TEST_F(Resume, AModelWhoseCheckpointIsLostIsNeverReplaced) {
   for (const auto& entry : fs::directory_iterator(at("out/checkpoint"))) fs::resize_file(entry, 0);
   EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o out --bits 8"), HasSubstr("no sound record"));

@@ -12,7 +12,7 @@ Decoder::Decoder(Worker worker, const Architecture& model, const ModelForm& form
       longest_(longest),
       kind_(texts),
       forward_(backend_, model, texts == Texts::one ? DType::f32 : model.compute_type(backend_.traits(), form.type),
-               longest),
+               longest, texts == Texts::one ? Precision::tf32 : Precision::rough),
       embedder_(worker, feed, model, form.type, first_tokens(texts == Texts::one ? 0 : model.vocabulary), longest,
                 std::nullopt) {
   const auto receive = [&](const Stage& stage, WeightForm stored) -> Part {

@@ -27,33 +27,6 @@ void scale_first_tokens(Backend& backend, const Chunk& chunk, DeviceView x, Fact
 
 }  // namespace
 
-void visit_first_tokens(const Chunk& chunk, DeviceView x, const std::function<void(DeviceView, float)>& visit) {
-  Index row = 0;
-  for (const Run run : chunk.runs) {
-    visit({x.at(row), x.type, run.sequences, x.cols, run.length * x.stride}, static_cast<float>(run.length));
-    row += run.tokens();
-  }
-}
-
-std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, Index chunk_tokens) {
-  // Dealt out by falling length, which evens the work and puts equal lengths side by side.
-  std::vector<const Tokens*> order;
-  for (const Tokens& sample : samples) order.push_back(&sample);
-  std::ranges::stable_sort(order, std::greater(), &Tokens::size);
-
-  std::vector<Chunk> chunks;
-  for (std::size_t i = ranks.rank(); i < order.size(); i += ranks.size()) {
-    const Index length = std::ssize(*order[i]);
-    if (chunks.empty() || std::ssize(chunks.back().tokens) + length > chunk_tokens) chunks.emplace_back();
-    Chunk& chunk = chunks.back();
-    if (chunk.runs.empty() || chunk.runs.back().length != length) chunk.runs.push_back({0, length});
-    ++chunk.runs.back().sequences;
-    chunk.samples.push_back(order[i] - samples.data());
-    chunk.tokens.insert(chunk.tokens.end(), order[i]->begin(), order[i]->end());
-  }
-  return chunks;
-}
-
 std::vector<Index> store_widths(const Architecture& model, StreamShape shape) {
   std::vector<Index> widths(kBuffers);
   for (const Stage& stage : model.stages()) widths[stage.target] = std::max(widths[stage.target], stage.result_width);
@@ -66,8 +39,8 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
     : worker_(worker),
       model_(model),
       samples_(samples),
-      chunks_(make_chunks(samples, worker.ranks, shape.chunk_tokens.value_or(worker.backend.traits().chunk_tokens))),
-      forward_(worker.backend, model, compute, longest_of(samples)),
+      chunks_(shape.chunks(samples, worker.ranks, worker.backend.traits())),
+      forward_(worker.backend, model, compute, longest_of(samples), shape.precision),
       routing_(model.mlp.mixture),
       experts_together_(shape.experts_together),
       stores_(kSecondBranch + experts_together_) {
@@ -135,7 +108,7 @@ DeviceMatrix HiddenStates::hessian(const Stage& stage, const StageWeights& weigh
     // Attention reads the residual, so its x is a copy.
     if (stage.then == Then::attend)
       scale_first_tokens(worker_.backend, chunk, x, [&](float length) { return std::sqrt(1 + sink_weight * length); });
-    worker_.backend.accumulate_gram(x, sum);
+    worker_.backend.accumulate_gram(x, sum, forward_.precision());
     return true;
   });
   return sum;
@@ -169,8 +142,11 @@ DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights,
       const DeviceMatrix drift = backend.allocate_operand(DType::f32, x.rows, model_.hidden);
       if (residuals)
         backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
-      backend.multiply(
-          {.a = lack, .b = weights.matrix, .c = drift, .update = residuals ? Update::add : Update::assign});
+      backend.multiply({.a = lack,
+                        .b = weights.matrix,
+                        .c = drift,
+                        .update = residuals ? Update::add : Update::assign,
+                        .precision = forward_.precision()});
       lack = backend.allocate_operand(x.type, drift.rows, drift.cols);
       backend.copy(drift, lack);
     }
@@ -178,7 +154,8 @@ DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights,
     if (closes && !stage.is_expert()) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
     if (stage.then == Then::attend)
       scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + sink_weight * length; });
-    backend.multiply({.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add});
+    backend.multiply(
+        {.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add, .precision = forward_.precision()});
     return true;
   });
   return sum;
@@ -227,7 +204,8 @@ void HiddenStates::run(const Stage& stage, const std::function<const StageWeight
   ChunkPass target = pass(stage.target, stage.result_width, stage.target == kResidual ? Access::update : Access::write);
   for (const Chunk& chunk : chunks_) {
     const DeviceView x = source.next();
-    forward_.run(stage, *weights_for(chunk), chunk.runs, x, target.next());
+    const DeviceView y = target.next();
+    if (const StageWeights* weights = weights_for(chunk)) forward_.run(stage, *weights, chunk.runs, x, y);
   }
   target.finish();
 }

@@ -4,27 +4,21 @@
 
 #include "model/routing.h"
 #include "worker/chunk_store.h"
+#include "worker/chunks.h"
 #include "worker/weight_feed.h"
 
 namespace gptq {
 
-/// Whole samples that go through a stage together.
-struct Chunk {
-  std::vector<Index> samples;  ///< Their numbers.
-  std::vector<Run> runs;
-  Tokens tokens;
-};
-
-/// For each run of a chunk, the rows of `x` that hold its samples' first tokens, and the samples' length.
-void visit_first_tokens(const Chunk& chunk, DeviceView x, const std::function<void(DeviceView, float)>& visit);
-
-/// This rank's share of the samples, in chunks. It follows from the lengths and the ranks alone, and may be empty.
-std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, Index chunk_tokens);
-
-/// How a stream is laid out.
+/// How a stream is laid out and computed.
 struct StreamShape {
   std::optional<Index> chunk_tokens;  ///< If not the device's.
   Index experts_together = 1;         ///< So many in a row may all open before the first closes.
+  Precision precision = Precision::tf32;
+
+  [[nodiscard]] std::vector<Chunk> chunks(const Samples& samples, const RowSharing& ranks,
+                                          const DeviceTraits& device) const {
+    return make_chunks(samples, ranks, chunk_tokens.value_or(device.chunk_tokens));
+  }
 };
 
 /// The widest row that each store has to hold: one for each Buffer, and more of the last for further experts.
@@ -61,6 +55,7 @@ class HiddenStates {
   DeviceMatrix pull(const Stage& stage, const StageWeights& weights, HiddenStates* original, float sink_weight);
 
   void run(const Stage& stage, const StageWeights& weights);
+  /// Not for a mixture. A chunk with no weights is passed over.
   void run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for);
 
   /// After the last layer, only the residual stream is needed.

@@ -62,14 +62,18 @@ Logits::Logits(Backend& backend, const Architecture& model, HiddenStates& states
       states_(states),
       weights_(std::move(head)),
       residual_(states.pass(kResidual, model.hidden, Access::read)),
-      buffer_(backend.allocate_operand(DType::f32, std::clamp<Index>(kLogitsAtOnce / head_.result_width, rows, 1024),
-                                       head_.result_width)) {}
+      buffer_(backend.allocate_operand(
+          DType::f32, std::max(std::min<Index>(kLogitsAtOnce / head_.result_width, 1024), rows), head_.result_width)) {}
 
 void Logits::next_chunk() {
   if (visited_++ < chunks().size()) chunk_ = residual_.next();
 }
 
 DeviceView Logits::of(Range rows) {
+  if (chunks().size() == 1 && chunk_.rows <= buffer_.rows) {
+    if (!std::exchange(holds_all_, true)) states_.forward().run(head_, weights_, {}, chunk_, buffer_.top(chunk_.rows));
+    return buffer_.row_block(rows);
+  }
   states_.forward().run(head_, weights_, {}, chunk_.row_block(rows), buffer_.top(rows.size()));
   return buffer_.top(rows.size());
 }

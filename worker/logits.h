@@ -9,8 +9,11 @@ namespace gptq {
 /// An encoder's are its normed states.
 class Logits {
  public:
-  /// More `rows` at once are quicker, as the head is read once for them all.
-  Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head, Index rows = 128);
+  static constexpr Index kUsualRows = 128;
+
+  /// More `rows` at once are quicker, as the head is read once for them all. A lone chunk that fits is computed only
+  /// once, however often it is asked for.
+  Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head, Index rows = kUsualRows);
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return states_.chunks(); }
   [[nodiscard]] bool is_encoder() const { return head_.linears.empty(); }
@@ -27,6 +30,7 @@ class Logits {
   DeviceMatrix buffer_;
   std::size_t visited_ = 0;
   DeviceView chunk_;
+  bool holds_all_ = false;
 };
 
 /// Calls `scores_for(chunk)` for each of this rank's chunks, and adds its tokens to what that returns. `skipped` is as

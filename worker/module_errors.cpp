@@ -28,7 +28,7 @@ DeviceMatrix receive_inputs(Worker worker, const DeviceStage& source, HiddenStat
 }
 
 void add_squares(Backend& backend, DeviceView x, DeviceView weights, const DevicePacked& packed, Grid grid,
-                 DeviceView sums) {
+                 bool is_plain, DeviceView sums) {
   const DType type = x.empty() ? DType::f32 : x.type;
   const auto outputs_of = [&](const auto& fill) {
     DeviceMatrix operand = backend.allocate_operand(type, weights.cols, weights.rows);
@@ -47,6 +47,7 @@ void add_squares(Backend& backend, DeviceView x, DeviceView weights, const Devic
   backend.add_column_squares(wanted, sums.row_block({kOutput, kOutput + 1}));
   add_error(packed, grid, kRounded);
 
+  if (is_plain) return backend.copy(sums.row_block({kRounded, kRounded + 1}), sums.row_block({kPlain, kPlain + 1}));
   grid.shuffled = false;
   const DeviceMatrix block = backend.allocate(DType::u8, 1, DevicePacked::bytes(grid, weights.cols, weights.rows));
   const auto plain = DevicePacked::within(block, grid, weights.cols, weights.rows);
@@ -65,11 +66,12 @@ std::vector<ModuleError> measure_errors(Worker worker, const DeviceStage& source
   const DeviceMatrix x = held_out != nullptr ? receive_inputs(worker, source, *held_out) : DeviceMatrix{};
   const DeviceMatrix sums = worker.backend.allocate(DType::f32, kSums, stage.outputs());
   worker.backend.zero(sums);
+  const bool is_plain = held_out == nullptr && result.form.sparsity.pruned == 0;
   const Range own = own_outputs(stage, worker.ranks);
   for (const Range slab : worker.backend.traits().slabs(own.size(), 4 * stage.inputs)) {
     const Range outputs{own.begin + slab.begin, own.begin + slab.end};
     add_squares(worker.backend, x, source.dense().row_block(outputs), result.packed().outputs(outputs),
-                *result.form.grid, sums.col_block(outputs));
+                *result.form.grid, is_plain, sums.col_block(outputs));
   }
   worker.ranks.sum(sums);
 

@@ -11,7 +11,7 @@ struct ModuleError {
 };
 
 /// Collective: for each of the stage's linears. X is its input for the last tokens of one of the `held_out` samples.
-/// With no such samples, the weights themselves are compared.
+/// With no such samples they were rounded to nearest, and the weights themselves are compared.
 std::vector<ModuleError> measure_errors(Worker worker, const DeviceStage& source, const DeviceStage& result,
                                         HiddenStates* held_out);
 

@@ -37,6 +37,8 @@ class PhaseMeter {
  public:
   using Totals = std::array<double, kPhases>;
 
+  /// One that stands still.
+  PhaseMeter() : PhaseMeter([] { return 0.0; }) {}
   explicit PhaseMeter(std::function<double()> reading) : reading_(std::move(reading)), last_(reading_()) {}
 
   static PhaseMeter of_time(Backend& backend) {

@@ -11,6 +11,17 @@ namespace {
 
 using Downloads = std::array<std::unique_ptr<Transfer>, 2>;
 
+/// As in QuantizeJob::streams.
+enum Stream : std::uint8_t { kCalibration, kCalibrationInOriginal, kHeldOut, kHeldOutInOriginal };
+
+/// Small experts are dealt out, one for each rank, which then solves it with no word to the others. Larger ones would
+/// take too much memory so, and are worth sharing like any stage.
+Index experts_together(const Architecture& model, int ranks) {
+  constexpr Index kMostWeightsDealt = 512 * kMiB;
+  const Index weights = model.stages().back().weights() * (model.mlp.gated ? 3 : 2);
+  return ranks <= model.mlp.mixture.experts && ranks * weights <= kMostWeightsDealt ? ranks : 1;
+}
+
 class LayerLoop {
  public:
   LayerLoop(Worker worker, const QuantizeJob& job, const Placement& placement, const QuantizeLinks& links)
@@ -19,17 +30,14 @@ class LayerLoop {
         links_(links),
         meter_(links.meter),
         compute_(job.model.compute_type(worker.backend.traits(), job.form.type)),
-        shape_(stream_shape(job.model, worker.ranks.size())),
-        solver_(worker, worker.ranks, job.model, job.recipe, meter_) {
-    if (job.form.rotated) rotation_.emplace(worker.backend, job.model);
-    for (std::size_t stream = 0; stream < kStreams; ++stream) {
-      if (const Samples* samples = job.samples_of(stream))
-        streams_[stream].emplace(worker, job.model, compute_, *samples, placement, shape_);
-    }
-  }
+        experts_together_(experts_together(job.model, worker.ranks.size())),
+        rotation_(Rotation::of(worker.backend, job.model, job.form)),
+        streams_(open_streams(worker, job.model, compute_, job.streams(worker.ranks.size()), placement)),
+        solver_(worker, worker.ranks, job.model, job.recipe, meter_) {}
 
   void run() {
-    start_streams();
+    start_streams(streams_, job_.replayed.begin, links_.waypoints, job_.form.type, links_.source, rotation_);
+    meter_.charge(kLoad);
     for (Index layer = job_.replayed.begin; layer < job_.model.layers; ++layer) {
       const bool is_done = layer < job_.replayed.end;
       stages_ = job_.model.stages(layer);
@@ -37,7 +45,7 @@ class LayerLoop {
       for (std::size_t index = 0; index < stages_.size();) {
         if (is_done) {
           replay(index++);
-        } else if (shape_.experts_together > 1 && stages_[index].is_expert() && form_of(index).grid) {
+        } else if (experts_together_ > 1 && stages_[index].is_expert() && form_of(index).grid) {
           index = quantize_experts(index, report);
         } else {
           quantize(index++, report);
@@ -69,7 +77,7 @@ class LayerLoop {
 
   /// A batch with an expert for each rank: all open, and then all close. Returns the stage after them.
   std::size_t quantize_experts(std::size_t first, LayerReport& report) {
-    const auto count = std::min<std::size_t>(shape_.experts_together, (stages_.size() - first) / kStagesOfExpert);
+    const auto count = std::min<std::size_t>(experts_together_, (stages_.size() - first) / kStagesOfExpert);
     std::vector<DeviceStage> sources;
     for (std::size_t i = 0; i < count * kStagesOfExpert; ++i)
       run_original(sources.emplace_back(receive(stages_[first + i]).take()));
@@ -130,14 +138,6 @@ class LayerLoop {
     run_quantized(index, result);
   }
 
-  void start_streams() {
-    for (auto& states : streams_) {
-      if (states && job_.replayed.begin == 0) states->embed(job_.form.type, links_.source, rotation_);
-    }
-    if (job_.replayed.begin > 0) links_.waypoints.restore(job_.replayed.begin, streams_);
-    meter_.charge(kLoad);
-  }
-
   IncomingStage receive(const Stage& stage) {
     IncomingStage incoming(worker_, links_.source, stage, {job_.form.type}, rotation_);
     meter_.charge(kLoad);
@@ -189,9 +189,7 @@ class LayerLoop {
 
   /// A rotated model's head is its own, and stays in floats, so it can make up for some of the last states' error.
   OrderedJson finish_head() {
-    for (auto& states : streams_) {
-      if (states) states->drop_branches();
-    }
+    drop_branches(streams_);
     if (!refits_head()) streams_[kCalibration].reset();
     DeviceStage head = receive(job_.model.head()).take();
     const StageWeights original = unpack(worker_.backend, head, compute_);
@@ -245,7 +243,7 @@ class LayerLoop {
   PhaseMeter& meter_;
   std::vector<Stage> stages_;
   DType compute_;
-  StreamShape shape_;
+  Index experts_together_;
   std::optional<Rotation> rotation_;
   Streams streams_;
   StageSolver solver_;
@@ -253,10 +251,15 @@ class LayerLoop {
 
 }  // namespace
 
-StreamShape stream_shape(const Architecture& model, int ranks) {
-  constexpr Index kMostWeightsDealt = 512 * kMiB;
-  const Index weights = model.stages().back().weights() * (model.mlp.gated ? 3 : 2);
-  return {.experts_together = ranks <= model.mlp.mixture.experts && ranks * weights <= kMostWeightsDealt ? ranks : 1};
+StreamSpecs QuantizeJob::streams(int ranks) const {
+  if (!recipe.calibrates) return {};
+  const StreamShape measured{.experts_together = experts_together(model, ranks)};
+  StreamShape calibrated = measured;
+  calibrated.precision = recipe.precision;
+  return {{"calibration", &samples, calibrated},
+          {"calibration_original", recipe.follows ? &samples : nullptr, calibrated},
+          {"held_out", &held_out, measured},
+          {"held_out_original", &held_out, measured}};
 }
 
 void quantize_layers(Worker worker, const QuantizeJob& job, const Placement& placement, const QuantizeLinks& links) {

@@ -9,6 +9,7 @@ namespace gptq {
 /// are in ModelForm.
 struct Recipe {
   bool calibrates = true;
+  Precision precision = Precision::rough;  ///< Of what only feeds the Hessians.
   Conditioning conditioning;
   Rounding rounding;
   /// A sample's first token becomes the attention sink: most heads of every later token read its key and value, and it

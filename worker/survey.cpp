@@ -4,20 +4,116 @@
 #include "worker/stage_solver.h"
 
 namespace gptq {
-
 namespace {
 
-/// `from` has one chunk, whose residual stream replaces that of the chunks that are `wanted`.
-void copy_residual(Backend& backend, Index width, HiddenStates& from, HiddenStates& to,
-                   const std::function<bool(const Chunk&)>& wanted) {
-  ChunkPass source = from.pass(kResidual, width, Access::read);
-  const DeviceView rows = source.next();
-  ChunkPass target = to.pass(kResidual, width, Access::update);
-  for (const Chunk& chunk : to.chunks()) {
-    if (const DeviceView place = target.next(); wanted(chunk)) backend.copy(rows, place);
+class Survey {
+ public:
+  Survey(Worker worker, const QuantizeJob& job, const SurveySamples& samples, const Placement& placement,
+         const SurveyLinks& links)
+      : worker_(worker),
+        job_(job),
+        links_(links),
+        compute_(job.model.compute_type(worker.backend.traits(), job.form.type)),
+        rotation_(Rotation::of(worker.backend, job.model, job.form)),
+        streams_(open_streams(worker, job.model, compute_, samples.streams(job.recipe), placement)),
+        trial_(worker, job.model, compute_, samples.untouched, placement, {.precision = job.recipe.precision}),
+        solver_(worker, worker.ranks, job.model, job.recipe, unused_meter_),
+        units_in_layer_(std::ssize(units_of(job.model.with_layers(1)))) {}
+
+  std::vector<double> run() {
+    start_streams(streams_, links_.first_layer, links_.waypoints, job_.form.type, links_.feed, rotation_);
+    for (Index layer = links_.first_layer; layer < job_.model.layers; ++layer) {
+      survey_layer(layer);
+      links_.after_layer();
+      links_.waypoints.reach(layer + 1, streams_);
+    }
+    drop_branches(streams_);
+    return losses();
   }
-  target.finish();
-}
+
+ private:
+  // Up to its own unit's layer a probe would be as the untouched one, so it starts there.
+  void survey_layer(Index layer) {
+    // Counted from the end, so that a rehearsal's few layers run all of them.
+    const Index end = std::ssize(probes().samples()) - (job_.model.layers - 1 - layer) * units_in_layer_;
+    Index own = end - units_in_layer_;
+    copy_residual(untouched(), probes(), {own, end});
+    const std::vector<Stage> stages = job_.model.stages(layer);
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      const Stage& stage = stages[i];
+      const DeviceStage source = receive(stage);
+      solver_.sum_hessian(calibration(), stage, source.vectors);
+      solver_.factor(stage, job_.form.at(layer, i));
+      const DeviceStage result = solver_.solve(source, job_.form.at(layer, i));
+      solver_.finish(i + 1 < stages.size() ? &stages[i + 1] : nullptr);
+
+      const StageWeights original = unpack(worker_.backend, source, compute_);
+      const StageWeights changed = unpack(worker_.backend, result, compute_);
+      if (stage.is_router()) copy_residual(untouched(), trial_, {0, worker_.ranks.size()});
+      calibration().run(stage, original);
+      untouched().run(stage, original);
+      if (stage.is_router() || stage.is_expert()) {
+        probes().run(stage, original);
+        trial_.run(stage, changed);
+      } else {
+        probes().run(stage, [&](const Chunk& chunk) {
+          return chunk.samples.front() == own ? &changed : chunk.samples.front() < end ? &original : nullptr;
+        });
+        ++own;
+      }
+    }
+    if (stages.back().is_expert()) copy_residual(trial_, probes(), {own, end});
+  }
+
+  std::vector<double> losses() {
+    const StageWeights head = unpack(worker_.backend, receive(job_.model.head()), compute_);
+    Logits logits(worker_.backend, job_.model, probes(), head);
+    // Every probe is compared with these, so they are all kept if they take no more room than the head.
+    const Index length = longest_of(probes().samples());
+    Logits wanted(worker_.backend, job_.model, untouched(), head,
+                  std::max(length <= job_.model.hidden ? length : 0, Logits::kUsualRows));
+    std::map<Index, Scores> scores;
+    score_chunks(worker_.backend, logits, &wanted, {},
+                 [&](const Chunk& chunk) -> Scores& { return scores[chunk.samples.front()]; });
+    std::vector<double> own(probes().samples().size());
+    for (const auto& [unit, of_unit] : scores) own[unit] = of_unit.divergence();
+    return worker_.sum(own);
+  }
+
+  /// The residual stream of the one chunk of `from` replaces that of some samples, which have a chunk each.
+  void copy_residual(HiddenStates& from, HiddenStates& to, Range samples) {
+    ChunkPass source = from.pass(kResidual, job_.model.hidden, Access::read);
+    const DeviceView rows = source.next();
+    ChunkPass target = to.pass(kResidual, job_.model.hidden, Access::update);
+    for (const Chunk& chunk : to.chunks()) {
+      const DeviceView place = target.next();
+      if (chunk.samples.front() >= samples.begin && chunk.samples.front() < samples.end)
+        worker_.backend.copy(rows, place);
+    }
+    target.finish();
+  }
+
+  DeviceStage receive(const Stage& stage) {
+    return IncomingStage(worker_, links_.feed, stage, {job_.form.type}, rotation_).take();
+  }
+
+  // As in SurveySamples::streams.
+  HiddenStates& calibration() { return streams_[0].value(); }
+  HiddenStates& probes() { return streams_[1].value(); }
+  HiddenStates& untouched() { return streams_[2].value(); }
+
+  Worker worker_;
+  const QuantizeJob& job_;
+  const SurveyLinks& links_;
+  DType compute_;
+  std::optional<Rotation> rotation_;
+  Streams streams_;
+  /// An expert's products mix the samples, so a mixture's probe runs here, and then takes its place among the others.
+  HiddenStates trial_;
+  PhaseMeter unused_meter_;
+  StageSolver solver_;
+  Index units_in_layer_;
+};
 
 }  // namespace
 
@@ -35,7 +131,7 @@ std::vector<Unit> units_of(const Architecture& model) {
   return units;
 }
 
-SurveySamples::SurveySamples(const QuantizeJob& job)
+SurveySamples::SurveySamples(const QuantizeJob& job, int ranks)
     : calibration(job.samples.begin(), job.samples.begin() + ceil_div(std::ssize(job.samples), 2)) {
   // All the copies together are twice the calibration tokens. The probe has pieces of several samples.
   constexpr Index kPieces = 4;
@@ -48,67 +144,19 @@ SurveySamples::SurveySamples(const QuantizeJob& job)
                 std::back_inserter(probe));
   }
   probes.assign(count, probe);
+  untouched.assign(ranks, probe);
+}
+
+StreamSpecs SurveySamples::streams(const Recipe& recipe) const {
+  const StreamShape usual{.precision = recipe.precision};
+  return {{"calibration", &calibration, usual},
+          {"probes", &probes, {.chunk_tokens = 1, .precision = recipe.precision}},
+          {"untouched", &untouched, usual, /*alike=*/true}};
 }
 
 std::vector<double> survey_losses(Worker worker, const QuantizeJob& job, const SurveySamples& samples,
-                                  const Placement& placement, WeightFeed& feed,
-                                  const std::function<void()>& after_layer) {
-  const DType compute = job.model.compute_type(worker.backend.traits(), job.form.type);
-  std::optional<Rotation> rotation;
-  if (job.form.rotated) rotation.emplace(worker.backend, job.model);
-  const Samples one_each(worker.ranks.size(), samples.probes.front());
-  HiddenStates calibration(worker, job.model, compute, samples.calibration, placement);
-  HiddenStates probes(worker, job.model, compute, samples.probes, placement, kOneSampleAChunk);
-  HiddenStates untouched(worker, job.model, compute, one_each, placement);
-  // An expert's products mix the samples, so a mixture's probe runs here, and then takes its place among the others.
-  HiddenStates trial(worker, job.model, compute, one_each, placement);
-  for (HiddenStates* states : {&calibration, &probes, &untouched}) states->embed(job.form.type, feed, rotation);
-
-  PhaseMeter unused([] { return 0.0; });
-  StageSolver solver(worker, worker.ranks, job.model, job.recipe, unused);
-  Index probe = 0;
-  const auto is_probe = [&](const Chunk& chunk) { return chunk.samples.front() == probe; };
-  for (Index layer = 0; layer < job.model.layers; ++layer) {
-    const std::vector<Stage> stages = job.model.stages(layer);
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      const Stage& stage = stages[i];
-      const DeviceStage source = IncomingStage(worker, feed, stage, {job.form.type}, rotation).take();
-      solver.sum_hessian(calibration, stage, source.vectors);
-      solver.factor(stage, job.form.at(layer, i));
-      const DeviceStage result = solver.solve(source, job.form.at(layer, i));
-      solver.finish(i + 1 < stages.size() ? &stages[i + 1] : nullptr);
-      const StageWeights original = unpack(worker.backend, source, compute);
-      const StageWeights changed = unpack(worker.backend, result, compute);
-      if (stage.is_router())
-        copy_residual(worker.backend, job.model.hidden, untouched, trial, [](const Chunk& /*chunk*/) { return true; });
-      calibration.run(stage, original);
-      untouched.run(stage, original);
-      if (stage.is_router() || stage.is_expert()) {
-        probes.run(stage, original);
-        trial.run(stage, changed);
-      } else {
-        probes.run(stage, [&](const Chunk& chunk) { return is_probe(chunk) ? &changed : &original; });
-        ++probe;
-      }
-    }
-    if (stages.back().is_expert()) {
-      copy_residual(worker.backend, job.model.hidden, trial, probes, is_probe);
-      ++probe;
-    }
-    after_layer();
-  }
-
-  for (HiddenStates* states : {&calibration, &probes, &untouched}) states->drop_branches();
-  const StageWeights head =
-      unpack(worker.backend, IncomingStage(worker, feed, job.model.head(), {job.form.type}, rotation).take(), compute);
-  Logits logits(worker.backend, job.model, probes, head);
-  Logits wanted(worker.backend, job.model, untouched, head);
-  std::map<Index, Scores> scores;
-  score_chunks(worker.backend, logits, &wanted, {},
-               [&](const Chunk& chunk) -> Scores& { return scores[chunk.samples.front()]; });
-  std::vector<double> losses(samples.probes.size());
-  for (const auto& [unit, of_unit] : scores) losses[unit] = of_unit.divergence();
-  return worker.sum(losses);
+                                  const Placement& placement, const SurveyLinks& links) {
+  return Survey(worker, job, samples, placement, links).run();
 }
 
 }  // namespace gptq

@@ -15,21 +15,28 @@ struct Unit {
 
 std::vector<Unit> units_of(const Architecture& model);
 
-/// The samples of a survey: some to calibrate on, and for each unit a copy of one short probe.
+/// The samples of a survey: some to calibrate on, and copies of one short probe.
 struct SurveySamples {
-  explicit SurveySamples(const QuantizeJob& job);
+  SurveySamples(const QuantizeJob& job, int ranks);
+
+  /// They refer to these samples.
+  [[nodiscard]] StreamSpecs streams(const Recipe& recipe) const;
 
   Samples calibration;
-  Samples probes;
+  Samples probes;     ///< One for each unit,
+  Samples untouched;  ///< and one for each rank.
 };
 
-/// Of the probes.
-inline constexpr StreamShape kOneSampleAChunk{.chunk_tokens = 1};
+struct SurveyLinks {
+  WeightFeed& feed;  ///< From the first layer on.
+  Waypoints& waypoints;
+  Index first_layer = 0;
+  std::function<void()> after_layer = [] {};
+};
 
 /// Collective: for each unit, the KL that giving it alone its form in the job causes at the model's output.
 /// All are measured in one pass, as each has its own copy of the probe.
 std::vector<double> survey_losses(Worker worker, const QuantizeJob& job, const SurveySamples& samples,
-                                  const Placement& placement, WeightFeed& feed,
-                                  const std::function<void()>& after_layer);
+                                  const Placement& placement, const SurveyLinks& links);
 
 }  // namespace gptq

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/conformance/reference.h"
+#include "kernels/error.h"
 
 namespace gptq::conformance {
 namespace {
@@ -98,7 +99,8 @@ void check_exact_multiply(Backend& backend) {
   Fixture fixture(backend);
   const Dense a = fixture.normal(128, 256, DType::f32, 0.25);
   const DeviceView c = fixture.blank(128, 128);
-  backend.multiply({.a = fixture.put(a), .b = fixture.put(a), .c = c, .transpose_b = true, .exact = true});
+  backend.multiply(
+      {.a = fixture.put(a), .b = fixture.put(a), .c = c, .transpose_b = true, .precision = Precision::exact});
   fixture.expect(
       c, {128, 128, [&](Index i, Index j) { return sum_over(256, [&](Index k) { return a(i, k) * a(j, k); }); }}, 1e-5,
       "exact product");
@@ -111,7 +113,7 @@ void check_gram(Backend& backend) {
       const Dense x = fixture.integers(n > 1000 ? 5 : 67, n, -3, 3);
       const Dense before = fixture.integers(n, n, -9, 9);
       const DeviceView h = fixture.put(before);
-      backend.accumulate_gram(fixture.put(x, type), h);
+      backend.accumulate_gram(fixture.put(x, type), h, Precision::tf32);
       fixture.expect(h,
                      {n, n,
                       [&](Index i, Index j) {
@@ -121,6 +123,56 @@ void check_gram(Backend& backend) {
                      0, "Gram matrix");
     }
   }
+}
+
+/// Rows and columns have sizes far apart, and each entry must be as good beside its own.
+void check_rough_multiply(Backend& backend) {
+  Fixture fixture(backend);
+  const auto size_of_line = [](Index line) { return std::ldexp(1.0, static_cast<int>(line % 5) * 8 - 16); };
+  for (const auto& sizes : {std::array<Index, 3>{67, 290, 301}, {277, 65, 64}}) {
+    const Index rows = sizes[0];
+    const Index cols = sizes[1];
+    const Index depth = sizes[2];
+    const Dense a = fixture.normal(rows, depth, DType::f32, 1 / std::sqrt(depth));
+    const Dense b = fixture.normal(depth, cols);
+    const auto a_at = [&](Index i, Index k) { return i == 7 && k == 9 ? NAN : a(i, k) * size_of_line(i); };
+    const DeviceView scaled_b =
+        fixture.put({depth, cols, [&](Index k, Index j) { return j == 3 ? 0 : b(k, j) * size_of_line(j); }});
+    for (const bool transposed : {false, true}) {
+      const auto before = [&](Index i, Index j) { return transposed ? size_of_line(i) * size_of_line(j) : NAN; };
+      const DeviceView c = fixture.put({rows, cols, before}, DType::f32, 3);
+      backend.multiply({.a = fixture.put(transposed ? Dense(depth, rows, [&](Index k, Index i) { return a_at(i, k); })
+                                                    : Dense(rows, depth, a_at)),
+                        .b = scaled_b,
+                        .c = c,
+                        .transpose_a = transposed,
+                        .update = transposed ? Update::add : Update::assign,
+                        .precision = Precision::rough});
+      const Dense found = fixture.get(c);
+      if (!std::isnan(found(7, 0))) throw Error("a rough product lost a NaN");
+      fixture.expect(
+          fixture.put({rows, cols, [&](Index i, Index j) { return found(i, j) / size_of_line(i) / size_of_line(j); }}),
+          {rows, cols,
+           [&](Index i, Index j) {
+             const double sum = j == 3 ? 0 : sum_over(depth, [&](Index k) { return a(i, k) * b(k, j); });
+             return i == 7 ? NAN : sum + (transposed ? 1 : 0);
+           }},
+          5e-3, "rough product");
+    }
+  }
+}
+
+/// The largest codes throughout, which must not overflow a sum.
+void check_rough_gram(Backend& backend) {
+  constexpr Index kWidth = 403;
+  Fixture fixture(backend);
+  const auto column = [](Index j) { return static_cast<double>(j % 7 - 3) / 4; };
+  const DeviceView h = fixture.blank(kWidth, kWidth);
+  backend.zero(h);
+  backend.accumulate_gram(fixture.put({601, kWidth, [&](Index /*token*/, Index j) { return column(j); }}), h,
+                          Precision::rough);
+  fixture.expect(h, {kWidth, kWidth, [&](Index i, Index j) { return j < i ? NAN : 601 * column(i) * column(j); }}, 1e-5,
+                 "rough Gram matrix");
 }
 
 void check_blend(Backend& backend) {
@@ -164,7 +216,7 @@ void check_long_gram(Backend& backend) {
   const DeviceView chunk = fixture.put(x, type);
   const DeviceView h = fixture.blank(16, 16);
   backend.zero(h);
-  for (Index i = 0; i < kChunks; ++i) backend.accumulate_gram(chunk, h);
+  for (Index i = 0; i < kChunks; ++i) backend.accumulate_gram(chunk, h, Precision::tf32);
   fixture.expect(h,
                  {16, 16,
                   [&](Index i, Index j) {
@@ -183,7 +235,9 @@ std::vector<Check> matrix_checks() {
           {"add_column_squares", check_column_squares},
           {"multiply", check_multiply},
           {"multiply_exactly", check_exact_multiply},
+          {"multiply_roughly", check_rough_multiply},
           {"accumulate_gram", check_gram},
+          {"accumulate_rough_gram", check_rough_gram},
           {"accumulate_long_gram", check_long_gram}};
 }
 

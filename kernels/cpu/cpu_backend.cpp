@@ -97,7 +97,9 @@ class CpuBackend final : public Backend {
     if (strips > 0) parallel_for(strips, ceil_div(strips, threads_), [&](Index strip) { thin_(product, strip); });
   }
 
-  void accumulate_gram(DeviceView x, DeviceView h) override { cpu::accumulate_gram(x, h); }
+  void accumulate_gram(DeviceView x, DeviceView h, Precision precision) override {
+    cpu::accumulate_gram(x, h, precision);
+  }
 
   void gather_rows(DeviceView table, DeviceView ids, DeviceView target) override {
     parallel_rows(target.rows, target.cols, [&](Index row) {

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
 #include "kernels/error.h"
 
 namespace gptq::cpu {
@@ -76,8 +77,17 @@ void multiply_f32(const Product& p) {
   dnnl::error::wrap_c_api(static_cast<dnnl_status_t>(status), "a matrix product failed");
 }
 
-/// The part of one item of `whole` that makes the given rows and columns of c.
-void multiply_tile(const Product& whole, Index item, Range rows, Range cols) {
+/// Null unless it may be used, and is quicker.
+RoughKernel rough_kernel_for(const Product& p) {
+  constexpr Index kLeastSide = 48;  // below it, rounding the operands costs more than it saves
+  static const RoughKernel kernel = rough_kernel();
+  const bool suits = p.precision == Precision::rough && p.a.type == DType::f32 && !p.transpose_b &&
+                     p.update != Update::subtract && std::min({p.c.rows, p.c.cols, p.depth()}) >= kLeastSide;
+  return suits ? kernel : nullptr;
+}
+
+/// The part of one item of `whole` that makes the given rows and columns of c. `only_upper` is as in RoughKernel.
+void multiply_tile(const Product& whole, Index item, Range rows, Range cols, bool only_upper = false) {
   Product tile = whole;
   tile.a.data = whole.a.at(item * whole.a_step);
   tile.b.data = whole.b.at(item * whole.b_step);
@@ -86,7 +96,9 @@ void multiply_tile(const Product& whole, Index item, Range rows, Range cols) {
   tile.b = whole.transpose_b ? tile.b.row_block(cols) : tile.b.col_block(cols);
   tile.c = tile.c.block(rows, cols);
   if (tile.c.empty()) return;
-  if (whole.depth() > 0) {
+  if (const RoughKernel rough = rough_kernel_for(whole)) {
+    rough(tile, only_upper);
+  } else if (whole.depth() > 0) {
     (whole.a.type == DType::f32 ? multiply_f32 : multiply_bf16)(tile);
   } else if (whole.update == Update::assign) {
     for (Index row = 0; row < tile.c.rows; ++row) std::memset(tile.c.at(row), 0, tile.c.row_bytes());
@@ -122,15 +134,19 @@ void multiply(const Product& product) {
   });
 }
 
-void accumulate_gram(DeviceView x, DeviceView h) {
-  // A strip's square on the diagonal is half wasted, so strips are thin where the matrix is small.
-  const Index height = h.rows <= 1024 ? 64 : h.rows <= 4096 ? 128 : 512;
+void accumulate_gram(DeviceView x, DeviceView h, Precision precision) {
+  const Product gram{.a = x, .b = x, .c = h, .transpose_a = true, .update = Update::add, .precision = precision};
+  // oneDNN wastes half of a strip's square on the diagonal, so its strips are thin where the matrix is small.
+  const Index thin = h.rows <= 1024 ? 64 : h.rows <= 4096 ? 128 : 512;
+  const Index height = rough_kernel_for(gram) == nullptr ? thin : std::min<Index>(3 * thin, 512);
   std::vector<std::pair<Range, Range>> tiles;
   for (const Range rows : pieces_of({0, h.rows}, height)) {
     for (const Range cols : pieces_of({rows.begin, h.cols}, 1024)) tiles.emplace_back(rows, cols);
   }
-  const Product gram{.a = x, .b = x, .c = h, .transpose_a = true, .update = Update::add};
-  parallel_for(std::ssize(tiles), 1, [&](Index i) { multiply_tile(gram, 0, tiles[i].first, tiles[i].second); });
+  parallel_for(std::ssize(tiles), 1, [&](Index i) {
+    const auto [rows, cols] = tiles[i];
+    multiply_tile(gram, 0, rows, cols, rows.begin == cols.begin);
+  });
 }
 
 }  // namespace gptq::cpu

@@ -7,8 +7,8 @@ namespace gptq::cpu {
 /// Whether this CPU has instructions that multiply bf16.
 bool has_bf16_products();
 
-// As in Backend. Each is cut into tiles, and oneDNN multiplies every tile on one thread.
+// As in Backend. Each is cut into tiles, and every tile is multiplied on one thread.
 void multiply(const Product& product);
-void accumulate_gram(DeviceView x, DeviceView h);
+void accumulate_gram(DeviceView x, DeviceView h, Precision precision);
 
 }  // namespace gptq::cpu

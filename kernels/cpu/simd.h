@@ -37,7 +37,13 @@ struct SolverKernels {
 /// One strip of its outputs.
 using ThinKernel = void (*)(const ThinProduct& product, Index strip);
 
+/// One tile of a rough Product, which is not subtracted and whose b is not transposed. With `only_upper`, what is left
+/// below c's diagonal is unspecified.
+using RoughKernel = void (*)(const Product& product, bool only_upper);
+
 RowKernels row_kernels();
+/// Null where floats are as quick.
+RoughKernel rough_kernel();
 ThinKernel thin_kernel();
 SolverKernels solver_kernels();
 

@@ -101,7 +101,7 @@ void sweep(const Sweep& shared, Index first_output) {
 
 // The width is a constant here, so that the compiler unrolls the shared bit arithmetic and vectorizes.
 template <int Bits>
-void pack_row(DeviceView codes, DeviceView words, Index word_row) {
+HWY_FLATTEN void pack_row(DeviceView codes, DeviceView words, Index word_row) {
   const auto* HWY_RESTRICT first = codes.at<std::uint8_t>(0);
   auto* HWY_RESTRICT target = words.at<std::uint32_t>(word_row);
   for (Index n = 0; n < words.cols; ++n) {
@@ -113,7 +113,7 @@ void pack(DeviceView codes, int bits, DeviceView words, Index word_row) {
   (bits == 2 ? pack_row<2> : bits == 3 ? pack_row<3> : bits == 4 ? pack_row<4> : pack_row<8>)(codes, words, word_row);
 }
 
-void dequantize(const DevicePacked& packed, Grid grid, DeviceView target, Index input) {
+HWY_FLATTEN void dequantize(const DevicePacked& packed, Grid grid, DeviceView target, Index input) {
   const Index group = packed.group_of(input, grid.group_length(target.rows));
   const float* scales = read_row<0>(packed.scales, group);
   const float* zeros = grid.asymmetric ? read_row<1>(packed.zeros, group) : nullptr;

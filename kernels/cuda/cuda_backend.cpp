@@ -115,7 +115,9 @@ class CudaBackend final : public Backend {
   void round_inputs(const InputRounding& rounding) override { cuda::round_inputs(work(), rounding); }
   void multiply_thin(const ThinProduct& product) override { cuda::multiply_thin(work(), product); }
   void multiply(const Product& product) override { libraries_.multiply(product); }
-  void accumulate_gram(DeviceView x, DeviceView h) override { libraries_.accumulate_gram(x, h); }
+  void accumulate_gram(DeviceView x, DeviceView h, Precision precision) override {
+    libraries_.accumulate_gram(x, h, precision);
+  }
 
   void gather_rows(DeviceView table, DeviceView ids, DeviceView target) override {
     cuda::gather_rows(work(), table, ids, target);

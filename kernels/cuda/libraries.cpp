@@ -71,7 +71,8 @@ void Libraries::multiply(const Product& p) {
   }
   const float alpha = p.update == Update::subtract ? -1 : 1;
   const float beta = p.update == Update::assign ? 0 : 1;
-  const auto arithmetic = p.a.type == DType::f32 && !p.exact ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const auto arithmetic =
+      p.a.type == DType::f32 && p.precision != Precision::exact ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   check(cublasGemmStridedBatchedEx(blas_.get(), operation(p.transpose_b), operation(p.transpose_a), side(p.c.cols),
                                    side(p.c.rows), side(p.depth()), &alpha,                                 //
                                    p.b.data, type_of(p.b), side(p.b.stride), p.b_step * p.b.stride,         //
@@ -83,14 +84,15 @@ void Libraries::multiply(const Product& p) {
 
 // Tensor cores have no SYRK, so the triangle is cut into strips. Each wastes half of its square on the diagonal, but
 // must be tall enough to fill the GPU.
-void Libraries::accumulate_gram(DeviceView x, DeviceView h) {
+void Libraries::accumulate_gram(DeviceView x, DeviceView h, Precision precision) {
   for (const Range rows : pieces_of({0, h.rows}, h.rows > 16384 ? 2048 : 1024)) {
     const Range cols{rows.begin, h.cols};
     multiply({.a = x.col_block(rows),
               .b = x.col_block(cols),
               .c = h.block(rows, cols),
               .transpose_a = true,
-              .update = Update::add});
+              .update = Update::add,
+              .precision = precision});
   }
 }
 

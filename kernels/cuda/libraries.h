@@ -19,7 +19,7 @@ class Libraries {
   explicit Libraries(cudaStream_t stream);
 
   void multiply(const Product& product);
-  void accumulate_gram(DeviceView x, DeviceView h);
+  void accumulate_gram(DeviceView x, DeviceView h, Precision precision);
   void factor_panel(DeviceView tile, DeviceView below);
 
  private:

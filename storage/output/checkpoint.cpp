@@ -4,16 +4,16 @@
 
 #include <regex>
 
-#include "storage/digest.h"
-
 namespace gptq {
 namespace {
 
 constexpr const char* kFormatVersion = "1";
 constexpr const char* kJobFile = "job.h5";
+constexpr const char* kSurveyFile = "survey.h5";
 constexpr const char* kLockFile = "lock";
 constexpr const char* kLayer = "layer";
 constexpr const char* kStates = "states";
+constexpr const char* kSurveyStates = "survey";
 
 fs::path draft_of(const fs::path& path) {
   return path.string() + ".part";
@@ -23,47 +23,6 @@ void check_version(const Hdf5File& file, const fs::path& path) {
   const std::string version = file.read_text("format_version");
   if (version != kFormatVersion)
     throw InputError("{} has format version {}, which needs a newer gptq-dist", path, version);
-}
-
-OrderedJson read_json(const Hdf5File& file, const std::string& name) {
-  return parse_json<OrderedJson>(file.read_text(name), name);
-}
-
-void write_samples(Hdf5File& file, const std::string& prefix, const Samples& samples) {
-  Tokens tokens;
-  Tokens lengths;
-  for (const Tokens& sample : samples) {
-    tokens.insert(tokens.end(), sample.begin(), sample.end());
-    lengths.push_back(static_cast<Token>(sample.size()));
-  }
-  file.write_matrix(prefix + "tokens", view_of(tokens));
-  file.write_matrix(prefix + "lengths", view_of(lengths));
-}
-
-Samples read_samples(const Hdf5File& file, const std::string& prefix) {
-  const auto read_list = [&](const std::string& name) {
-    Tokens list(file.columns_of(prefix + name));
-    file.read_matrix(prefix + name, view_of(list));
-    return list;
-  };
-  const Tokens tokens = read_list("tokens");
-  Samples samples;
-  auto next = tokens.begin();
-  for (const Token length : read_list("lengths")) {
-    if (length <= 0 || length > tokens.end() - next) break;  // the fingerprint then shows the damage
-    samples.emplace_back(next, next + length);
-    next += length;
-  }
-  return samples;
-}
-
-std::string fingerprint_of(const JobRecord& job) {
-  return Digest()
-      .add(Json(job.settings).dump())
-      .add(OrderedJson(job.form).dump())
-      .add(digest_of(job.samples))
-      .add(digest_of(job.held_out))
-      .hex();
 }
 
 template <class Visit>
@@ -90,38 +49,7 @@ void read_into(const Hdf5File& file, const HostStage& target) {
 
 }  // namespace
 
-void to_json(OrderedJson& json, const JobRecord& job) {
-  json = {job.settings, job.about, job.form, job.samples, job.held_out};
-}
-
-void from_json(const OrderedJson& json, JobRecord& job) {
-  job = {json.at(0), json.at(1), json.at(2), json.at(3), json.at(4)};
-}
-
-std::string digest_of(const Samples& samples) {
-  Digest digest;
-  for (const Tokens& sample : samples) digest.add(std::to_string(sample.size())).add(std::as_bytes(std::span(sample)));
-  return digest.hex();
-}
-
-void check_same_job(const OrderedJson& recorded, const OrderedJson& settings, const fs::path& output) {
-  OrderedJson either = recorded;
-  either.update(settings);
-  std::vector<std::string> differences;
-  for (const auto& entry : either.items()) {
-    const auto shown = [&](const OrderedJson& job) {
-      return job.contains(entry.key()) ? job[entry.key()].dump() : "not given";
-    };
-    if (shown(recorded) != shown(settings))
-      differences.push_back(fmt::format("{} was {} and is now {}", entry.key(), shown(recorded), shown(settings)));
-  }
-  if (differences.empty()) return;
-  throw InputError(
-      "{} holds another job: {}. Repeat that job's command to resume it, or choose another folder with -o.", output,
-      fmt::join(differences, "; "));
-}
-
-Checkpoint::Checkpoint(const fs::path& output) : output_(output), folder_(output / "checkpoint") {
+Checkpoint::Checkpoint(const fs::path& output) : output_(output), folder_(output / "checkpoint"), states_(kStates) {
   if (!fs::exists(output)) return;
   if (!fs::is_directory(output)) throw InputError("the output {} is a file, not a folder", output);
   // Layers name their job too, so they are still of use when its record is lost.
@@ -165,13 +93,12 @@ std::optional<std::string> Checkpoint::holder() const {
 }
 
 std::optional<JobRecord> Checkpoint::recall() {
-  const fs::path path = folder_ / kJobFile;
+  const fs::path path = folder_ / (fs::exists(folder_ / kJobFile) ? kJobFile : kSurveyFile);
   if (!fs::exists(path)) return std::nullopt;
   try {
     const Hdf5File file = Hdf5File::open(path);
     check_version(file, path);
-    JobRecord job{read_json(file, "settings"), read_json(file, "about"), read_json(file, "form"),
-                  read_samples(file, ""), read_samples(file, "held_out_")};
+    JobRecord job = read_job(file);
     if (file.read_text("fingerprint") != fingerprint_of(job)) throw DamagedFile("{} is damaged", path);
     fingerprint_ = fingerprint_of(job);
     return job;
@@ -191,25 +118,36 @@ void Checkpoint::lock() {
 
 void Checkpoint::begin(const JobRecord& job) {
   const std::optional<JobRecord> recorded = recall();
-  if (recorded) {
-    check_same_job(recorded->settings, job.settings, output_);
-    if (fingerprint_ != fingerprint_of(job))
-      throw InputError("another job has just worked in {}. Run the command again.", output_);
-  } else {
-    fingerprint_ = fingerprint_of(job);
-    check_unrecorded_work();
-  }
+  if (recorded) check_same_job(recorded->settings, job.settings, output_);
+  const auto surveys_of = [](const JobRecord& record) { return record.about.value("surveys", OrderedJson()); };
+  const bool is_new = !recorded || fingerprint_ != fingerprint_of(job) || surveys_of(*recorded) != surveys_of(job);
+  if (is_new && recorded && !recorded->awaits_survey())
+    throw InputError("another job has just worked in {}. Run the command again.", output_);
+  fingerprint_ = fingerprint_of(job);
+  states_ = job.awaits_survey() ? kSurveyStates : kStates;
+  if (is_new) check_unrecorded_work();
   // Both git and the hub's upload honour it. The checkpoint is large, and holds the calibration text.
   if (!fs::exists(output_ / ".gitignore")) publish_contents(output_ / ".gitignore", "/checkpoint/\n", folder_);
-  if (recorded) return;
-  Hdf5File file = create_draft(folder_ / kJobFile, std::nullopt);
-  file.write_text("settings", job.settings.dump());
-  file.write_text("about", job.about.dump());
-  file.write_text("form", OrderedJson(job.form).dump());
-  write_samples(file, "", job.samples);
-  write_samples(file, "held_out_", job.held_out);
+  if (is_new && job.awaits_survey()) {
+    discard(kSurveyStates);
+    remove_durably(folder_ / kJobFile);  // a damaged one would hide the survey's
+  }
+  if (is_new) record(job);
+  if (job.awaits_survey()) return;
+  discard(kSurveyStates);
+  fs::remove(folder_ / kSurveyFile);
+}
+
+void Checkpoint::record(const JobRecord& job) const {
+  const fs::path path = folder_ / (job.awaits_survey() ? kSurveyFile : kJobFile);
+  Hdf5File file = create_draft(path, std::nullopt);
+  write_job(file, job);
   file.close();
-  publish_draft(folder_ / kJobFile);
+  publish_draft(path);
+}
+
+void Checkpoint::discard(std::string_view states) const {
+  for (const Index number : numbers_of(states)) remove_durably(file_of(states, number));
 }
 
 // With no record, any sound layer tells whose work this is. Without one, a model that is there must not be replaced.
@@ -265,7 +203,7 @@ std::optional<OrderedJson> Checkpoint::read_layer(Index layer, std::span<const H
   try {
     const Hdf5File file = open_checked(kLayer, layer);
     for (const HostStage& stage : stages) read_into(file, stage);
-    return read_json(file, "report");
+    return file.read_json("report");
   } catch (const DamagedFile& error) {
     spdlog::warn("{}, so the work has to be redone from there on", error.what());
     return std::nullopt;
@@ -292,19 +230,19 @@ Hdf5File Checkpoint::draft_states(Index layer) const {
 
 void Checkpoint::keep_states(Index layer) const {
   lock_.value().check();
-  publish(draft_of(folder_ / kStates), file_of(kStates, layer));
-  for (const Index number : numbers_of(kStates)) {
-    if (number != layer) fs::remove(file_of(kStates, number));
+  publish(draft_of(folder_ / kStates), file_of(states_, layer));
+  for (const Index number : numbers_of(states_)) {
+    if (number != layer) fs::remove(file_of(states_, number));
   }
 }
 
 void Checkpoint::discard_states() const {
   fs::remove(draft_of(folder_ / kStates));
-  for (const Index number : numbers_of(kStates)) fs::remove(file_of(kStates, number));
+  discard(states_);
 }
 
 Index Checkpoint::newest_states(const std::function<void(const Hdf5File&)>& verify) const {
-  for (const Index layer : numbers_of(kStates)) {
+  for (const Index layer : numbers_of(states_)) {
     try {
       verify(open_states(layer));
       return layer;
@@ -316,7 +254,7 @@ Index Checkpoint::newest_states(const std::function<void(const Hdf5File&)>& veri
 }
 
 Hdf5File Checkpoint::open_states(Index layer) const {
-  return open_checked(kStates, layer);
+  return open_checked(states_, layer);
 }
 
 }  // namespace gptq

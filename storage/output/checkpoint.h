@@ -4,23 +4,10 @@
 #include <optional>
 
 #include "model/stage_tensors.h"
-#include "model/tokens.h"
 #include "storage/folder_lock.h"
-#include "storage/output/hdf5_file.h"
+#include "storage/output/job_record.h"
 
 namespace gptq {
-
-/// All that a job has settled before its first layer.
-struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null JSON value
-  OrderedJson settings;  ///< Whatever decides the result, under names fit for a message.
-  OrderedJson about;     ///< What else `status`, `export` and the reports need.
-  ModelForm form;
-  Samples samples;
-  Samples held_out;
-};
-
-void to_json(OrderedJson& json, const JobRecord& job);
-void from_json(const OrderedJson& json, JobRecord& job);
 
 /// The write-once HDF5 files under an output folder's `checkpoint/`. docs/checkpoints.md describes them.
 /// The layer after a model's last stands for its ends, as in ModelForm::stages.
@@ -41,7 +28,8 @@ class Checkpoint {
 
   /// Makes the folder, and keeps other jobs out of it for as long as this object lives.
   void lock();
-  /// Records the job, unless it is on record already. Throws an InputError if what is there belongs to another.
+  /// Records the job, unless it is on record already, in place of any survey's record and states.
+  /// Throws an InputError if what is there belongs to another.
   void begin(const JobRecord& job);
 
   void write_layer(Index layer, std::span<const HostStage> stages, const OrderedJson& report) const;
@@ -68,17 +56,14 @@ class Checkpoint {
   [[nodiscard]] Hdf5File open_checked(std::string_view kind, Index layer) const;
   void publish_draft(const fs::path& path) const;
   void check_unrecorded_work() const;
+  void record(const JobRecord& job) const;
+  void discard(std::string_view states) const;
 
   fs::path output_;
   fs::path folder_;
   std::optional<FolderLock> lock_;
   std::string fingerprint_;
+  std::string_view states_;  // the kind of their files, which a survey has its own of
 };
-
-/// Throws an InputError that names each setting that differs.
-void check_same_job(const OrderedJson& recorded, const OrderedJson& settings, const fs::path& output);
-
-/// Tells one set of samples from another.
-std::string digest_of(const Samples& samples);
 
 }  // namespace gptq

@@ -6,6 +6,7 @@
 
 #include "kernels/error.h"
 #include "kernels/matrix.h"
+#include "model/json.h"
 #include "storage/file.h"
 
 namespace gptq {
@@ -32,6 +33,10 @@ class Hdf5File {
 
   void write_text(const std::string& name, const std::string& text);
   [[nodiscard]] std::string read_text(const std::string& name) const;
+
+  [[nodiscard]] OrderedJson read_json(const std::string& name) const {
+    return parse_json<OrderedJson>(read_text(name), name);
+  }
 
   /// An empty matrix is not stored.
   void write_matrix(const std::string& name, HostView matrix);

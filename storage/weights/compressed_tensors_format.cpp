@@ -80,20 +80,6 @@ void read_zero_points(const TensorStore& store, const std::string& name, Grid gr
   }
 }
 
-std::vector<std::string> servers_that_refuse(const ModelForm& form) {
-  const auto is_unserved = [](const Grid& grid) {
-    const bool is_w8a8 = grid.bits == 8 && grid.group_size == kPerRow;
-    const bool is_w4a8 = grid.bits == 4 && grid.inputs.per_token;
-    return grid.inputs.rounds() && (grid.inputs.bits != 8 || grid.asymmetric || grid.shuffled || !(is_w8a8 || is_w4a8));
-  };
-  if (form.any_grid(is_unserved)) return {"vLLM, SGLang and TGI (no server runs these weights with these activations)"};
-  if (form.any_grid([](const Grid& grid) { return grid.inputs.rounds() && grid.bits == 4; }))
-    return {"SGLang, TGI, and vLLM but on Arm CPUs (4-bit weights with 8-bit activations)"};
-  if (form.any_grid([](const Grid& grid) { return grid.bits < 4; }))
-    return {"vLLM, SGLang and TGI (fewer than 4 bits)"};
-  return {};
-}
-
 class CompressedTensorsFormat final : public PackedFormat {
  public:
   explicit CompressedTensorsFormat(const std::optional<Config>& settings) : groups_(settings) {}
@@ -170,17 +156,6 @@ class CompressedTensorsFormat final : public PackedFormat {
             {"quantization_status", "compressed"},
             {"ignore", modules[std::nullopt]},
             {"config_groups", groups}};
-  }
-
-  [[nodiscard]] std::vector<std::string> refusals(const Architecture& model, const ModelForm& form) const override {
-    const Grid usual = form.usual_grid(model).value();
-    std::vector<std::string> found = servers_that_refuse(form);
-    found.emplace_back("GPTQModel (compressed-tensors)");
-    if (model.stores_transposed) found.emplace_back("transformers, which misreads it (GPT-2 as compressed-tensors)");
-    if (model.model_type == "mixtral") found.emplace_back("transformers (this architecture)");
-    if (usual.asymmetric) found.emplace_back("SGLang (--asym)");
-    if (usual.shuffled) found.emplace_back("recent transformers and vLLM (--act-order)");
-    return found;
   }
 
   [[nodiscard]] std::optional<Grid> grid_of(const TensorStore& store, const PackedModule& module) const override {

@@ -28,10 +28,6 @@ std::string pattern_of(const std::string& prefix, const Stage& stage) {
   return std::regex_replace(fmt::format("{}({})$", prefix, fmt::join(names, "|")), std::regex(R"(\.)"), R"(\.)");
 }
 
-bool is_ever_quantized(const ModelForm& form, std::size_t stage) {
-  return std::ranges::any_of(form.grids, [&](const auto& layer) { return layer[stage].has_value(); });
-}
-
 class GptqFormat final : public PackedFormat {
  public:
   explicit GptqFormat(const std::optional<Config>& settings) {
@@ -72,7 +68,7 @@ class GptqFormat final : public PackedFormat {
     auto modules = OrderedJson::array();
     OrderedJson rules;
     for (std::size_t i = 0; i < stages.size(); ++i) {
-      if (is_ever_quantized(form, i)) {
+      if (form.ever_quantizes(i)) {
         auto& names = modules.emplace_back(OrderedJson::array());
         for (const Linear& linear : stages[i].linears) names.push_back(linear.name);
       }
@@ -95,46 +91,6 @@ class GptqFormat final : public PackedFormat {
     if (model.is_encoder()) settings["block_name_to_quantize"] = model.names.layers;
     if (!rules.is_null()) settings["dynamic"] = rules;
     return settings;
-  }
-
-  [[nodiscard]] std::vector<std::string> refusals(const Architecture& model, const ModelForm& form) const override {
-    const Grid usual = form.usual_grid(model).value();
-    const std::vector<Stage> stages = model.stages();
-    bool mixed = false;
-    bool skips = false;
-    bool uneven = false;
-    int narrowest = 8;
-    bool has_three = false;
-    for (const ModelForm::LayerGrids& layer : form.grids) {
-      for (std::size_t i = 0; i < layer.size(); ++i) {
-        const Grid grid = layer[i].value_or(usual);
-        mixed |= grid != usual;
-        skips |= !layer[i] && !stages[i].is_router();
-        uneven |= !layer[i] && is_ever_quantized(form, i);
-        narrowest = std::min(narrowest, grid.bits);
-        has_three |= grid.bits == 3;
-      }
-    }
-    const std::string& type = model.model_type;
-    const bool odd_groups = std::ranges::count(std::array{kPerRow, 32, 64, 128}, usual.group_size) == 0;
-    std::vector<std::string> found;
-    for (const auto& [applies, text] : std::initializer_list<std::pair<bool, const char*>>{
-             {type == "falcon" || type == "gpt2" || type == "t5", "transformers (this architecture)"},
-             {model.mlp.mixture.experts > 0, "transformers, which misreads it (experts)"},
-             {type == "phi3" || type == "mixtral" || type == "gpt_neox", "GPTQModel's own loader (this architecture)"},
-             {narrowest < 4, "recent vLLM and SGLang (fewer than 4 bits)"},
-             {has_three, "TGI (3 bits)"},
-             {usual.asymmetric, "recent vLLM, SGLang and GPTQModel's own loader (--asym)"},
-             {usual.asymmetric && usual.bits == 4 && usual.group_size == kPerRow,
-              "transformers on a CPU, which misreads it (--asym with one scale a row)"},
-             {usual.shuffled, "recent vLLM (--act-order)"},
-             {odd_groups, "recent vLLM, SGLang and TGI (this group size)"},
-             {mixed, "transformers and TGI (mixed widths)"},
-             {uneven, "transformers (a module that only some layers skip)"},
-             {skips, "TGI (skipped modules)"}}) {
-      if (applies) found.emplace_back(text);
-    }
-    return found;
   }
 
   [[nodiscard]] std::optional<Grid> grid_of(const TensorStore& store, const PackedModule& module) const override {

@@ -36,8 +36,6 @@ class PackedFormat {
   virtual void write(const PackedModule& module, const HostPacked& packed, TensorSink& sink) const = 0;
   /// The object that goes under `quantization_config`. The form has at least one grid.
   [[nodiscard]] virtual OrderedJson config(const Architecture& model, const ModelForm& form) const = 0;
-  /// The loaders that will refuse such a model, each with the reason.
-  [[nodiscard]] virtual std::vector<std::string> refusals(const Architecture& model, const ModelForm& form) const = 0;
 
   /// From the module's tensors; its own `grid` is not read. Empty if it is stored as floats.
   [[nodiscard]] virtual std::optional<Grid> grid_of(const TensorStore& store, const PackedModule& module) const = 0;

@@ -1,0 +1,42 @@
+#include "coordinator/descriptions.h"
+
+#include <fmt/format.h>
+
+namespace gptq {
+
+std::string describe_grids(const Architecture& model, const ModelForm& form) {
+  const auto usual = form.usual_grid(model);
+  if (!usual) return "nothing rounded";
+  Index skipped = 0;
+  const std::vector<Stage> stages = model.stages();
+  for (const ModelForm::LayerGrids& layer : form.grids) {
+    for (std::size_t i = 0; i < layer.size(); ++i)
+      skipped += layer[i] || stages[i].is_router() ? 0 : std::ssize(stages[i].linears);
+  }
+  const double bits = form.mean_bits(model);
+  return fmt::format("{}, {}{}{}{}{}{}",
+                     usual->floating       ? "8-bit floats"
+                     : bits == usual->bits ? fmt::format("{} bits", usual->bits)
+                                           : fmt::format("{:.2f} bits on average", bits),
+                     usual->group_size == kPerRow ? "one scale a row" : fmt::format("groups of {}", usual->group_size),
+                     usual->asymmetric ? ", asymmetric" : "", usual->shuffled ? ", act-order" : "",
+                     form.sparsities.empty()                   ? ""
+                     : form.sparsities[0][0] == Sparsity{2, 4} ? ", pruned 2:4"
+                                                               : ", pruned",
+                     usual->inputs.rounds() ? fmt::format(", {}-bit activations by {}", usual->inputs.bits,
+                                                          usual->inputs.per_token ? "token" : "tensor")
+                                            : "",
+                     skipped > 0 ? fmt::format(", {} module{} skipped", skipped, skipped == 1 ? "" : "s") : "");
+}
+
+std::string describe_rewrite(const ModelForm& form, bool equalized) {
+  if (form.rotated) {
+    return "The model is rewritten into an equivalent one: its residual stream is rotated, its norms change, and a "
+           "tied head is untied. "
+           "Merge adapters first; none made for the original fits it, nor a draft model that reads its hidden states.";
+  }
+  return equalized ? "Its norms and linears are rescaled. Merge adapters first; none made for the original fits it."
+                   : "";
+}
+
+}  // namespace gptq

@@ -1,0 +1,49 @@
+#include "coordinator/resources.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include "coordinator/units.h"
+#include "kernels/error.h"
+#include "worker/machine.h"
+
+namespace gptq {
+namespace {
+
+/// A temporary folder that is really on a disk.
+fs::path default_scratch() {
+  std::error_code missing;
+  const fs::path folder = fs::temp_directory_path(missing);
+  struct statfs system {};
+  return statfs(folder.c_str(), &system) == 0 && system.f_type != TMPFS_MAGIC ? folder : "/var/tmp";
+}
+
+}  // namespace
+
+Resources resources_of(const Rank& rank, const MachineOptions& options) {
+  constexpr Index kPercentTaken = 90;  // others on the host may grow too
+  const Index free_host = available_host_memory() / 100 * kPercentTaken / rank.ranks_on_host + resident_bytes();
+  const Index free_gpu = rank.backend->free_memory().value_or(0) / rank.ranks_on_device;
+  return {.traits = rank.backend->traits(),
+          .rank = rank.communicator->rank(),
+          .ranks = rank.communicator->size(),
+          .threads = rank.threads,
+          .host_budget = options.host_memory.value_or(free_host),
+          .gpu_budget = options.gpu_memory.value_or(free_gpu),
+          .scratch = options.scratch.empty() ? default_scratch() : fs::path(options.scratch)};
+}
+
+Index free_disk_space(const fs::path& path) {
+  fs::path existing = fs::absolute(path);
+  while (!fs::exists(existing)) existing = existing.parent_path();
+  return static_cast<Index>(fs::space(existing).available);
+}
+
+void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose) {
+  const Index available = free_disk_space(path);
+  if (available < bytes) {
+    throw InputError("{} has {} free, but {} needs {}", path, format_size(available), purpose, format_size(bytes));
+  }
+}
+
+}  // namespace gptq

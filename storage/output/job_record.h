@@ -1,0 +1,36 @@
+#pragma once
+
+#include "model/model_form.h"
+#include "model/tokens.h"
+#include "storage/output/hdf5_file.h"
+
+namespace gptq {
+
+/// All that a job has settled before its first layer, or before a survey.
+struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null JSON value
+  OrderedJson settings;  ///< Whatever decides the result, under names fit for a message.
+  OrderedJson about;     ///< What else `status`, `export` and the reports need.
+  ModelForm form;
+  Samples samples;
+  Samples held_out;
+
+  /// The form is provisional while `about` lists "surveys" that are still to be done.
+  [[nodiscard]] bool awaits_survey() const { return about.contains("surveys"); }
+};
+
+void to_json(OrderedJson& json, const JobRecord& job);
+void from_json(const OrderedJson& json, JobRecord& job);
+
+void write_job(Hdf5File& file, const JobRecord& job);
+JobRecord read_job(const Hdf5File& file);
+
+/// A hash of all that decides the result.
+std::string fingerprint_of(const JobRecord& job);
+
+/// Throws an InputError that names each setting that differs.
+void check_same_job(const OrderedJson& recorded, const OrderedJson& settings, const fs::path& output);
+
+/// Tells one set of samples from another.
+std::string digest_of(const Samples& samples);
+
+}  // namespace gptq
