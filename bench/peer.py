@@ -1,4 +1,4 @@
-"""llm-compressor's GPTQ at its defaults, for run.py: peer.py MODEL TOKENS OUTPUT GROUP_SIZE DTYPE."""
+"""llm-compressor's GPTQ at its defaults, for run.py: peer.py MODEL TOKENS OUTPUT SCHEME GROUP_SIZE DTYPE."""
 
 import json
 import resource
@@ -15,9 +15,10 @@ from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 
 
-def main(folder: str, tokens: str, output: str, group_size: str, dtype: str) -> None:
-    scheme = preset_name_to_scheme("W4A16", ["Linear"])
-    scheme.weights.group_size = int(group_size)
+def main(folder: str, tokens: str, output: str, preset: str, group_size: str, dtype: str) -> None:
+    scheme = preset_name_to_scheme(preset, ["Linear"])
+    if int(group_size) > 0:
+        scheme.weights.group_size = int(group_size)
     samples = [torch.tensor([json.loads(line)["input_ids"]]) for line in Path(tokens).read_text().splitlines()]
     loader = torch.utils.data.DataLoader(
         samples, batch_size=None, collate_fn=lambda ids: {"input_ids": ids, "attention_mask": torch.ones_like(ids)}

@@ -84,15 +84,23 @@ def write_tokens(path: Path, vocabulary: int, samples: int, length: int) -> Path
     return path
 
 
+def limit_of(phase: str, plan: Json) -> float:
+    return float(plan["flops_per_second"]["float32" if phase in ("factor", "solve") else "compute"])
+
+
 def print_phases(result: Json, plan: Json) -> None:
     print(f"{'phase':<12}{'seconds':>9}{'TFLOP':>9}{'TFLOP/s':>9}{'of limit':>10}")
     for phase, seconds in result["phases"].items():
         line = f"{phase:<12}{seconds:>9.2f}"
         if flops := plan["flops"].get(phase):
-            limit = plan["flops_per_second"]["compute" if phase not in ("factor", "solve") else "float32"]
-            line += f"{flops / 1e12:>9.2f}{flops / seconds / 1e12:>9.2f}{flops / seconds / limit:>10.0%}"
+            line += (
+                f"{flops / 1e12:>9.2f}{flops / seconds / 1e12:>9.2f}{flops / seconds / limit_of(phase, plan):>10.0%}"
+            )
         print(line)
-    print(f"{'whole':<12}{result['wall']:>9.2f}")
+    flops = sum(plan["flops"].values())
+    least = sum(count / limit_of(phase, plan) for phase, count in plan["flops"].items())
+    wall = result["wall"]
+    print(f"{'whole':<12}{wall:>9.2f}{flops / 1e12:>9.2f}{flops / wall / 1e12:>9.2f}{least / wall:>10.0%}")
     peak, planned = result["peak_host_bytes"] // MIB, result["planned_host_bytes"] // MIB
     print(f"Host memory: {peak} MiB at the peak, {planned} MiB planned.", end=" ")
     print(f"GPU memory: {result['planned_gpu_bytes'] // MIB} MiB planned." if result["planned_gpu_bytes"] else "")
@@ -114,7 +122,8 @@ def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
     if subprocess.run([python, "-c", "import llmcompressor"], capture_output=True, check=False).returncode != 0:
         print(f"llm-compressor is not installed for {python}.")
         return
-    settings = [plan["group_size"], plan["compute_type"]]
+    scheme = bench.options[bench.options.index("--scheme") + 1] if "--scheme" in bench.options else "w4a16"
+    settings = [{"fp8": "FP8_DYNAMIC"}.get(scheme, scheme.upper()), plan["group_size"], plan["compute_type"]]
     peer = output_of([python, HERE / "peer.py", bench.model, bench.tokens, bench.work / "peer", *settings])
     print(f"llm-compressor {peer['version']} in {plan['compute_type']}, without its imports:", end=" ")
     print(f"{peer['seconds']:.1f} s, {peer['peak_host_bytes'] // MIB} MiB of host memory.")

@@ -62,7 +62,7 @@ class QuantizeRun {
     JobRecord record = session_.from_root([&] { return root_->record(); });
     job_.form = record.form;
     give_samples(job_, {std::move(record.samples), std::move(record.held_out)});
-    surveys_ = record.about.value("surveys", std::vector<Surveyed>());
+    surveys_ = record.surveys().get<std::vector<Surveyed>>();
   }
 
   void write_samples() {

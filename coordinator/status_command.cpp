@@ -30,6 +30,7 @@ OrderedJson read_status(const fs::path& folder) {
                      {"model", job ? job->about["name"] : OrderedJson()},
                      {"layers", job ? OrderedJson(layers) : OrderedJson()},
                      {"layers_done", done},
+                     {"surveys_left", job ? job->surveys().size() : 0},
                      {"seconds_spent", 0.0},
                      {"seconds_left", finished ? OrderedJson(0.0) : OrderedJson()},
                      {"checkpoint_bytes", checkpoint.bytes()},
@@ -60,8 +61,9 @@ void print_status(const OrderedJson& status) {
                100 * number_in(layer["error"]), 100 * number_in(layer["plain_rounding_error"]));
   }
   const std::string state = status["state"];
-  const std::string progress = status["layers"].is_null()
-                                   ? "no layer has been begun"
+  const std::string progress = status["layers"].is_null() ? "no layer has been begun"
+                               : status["surveys_left"] > 0
+                                   ? fmt::format("the survey of {} is not finished", status["model"].dump())
                                    : fmt::format("{} of {} layers of {} are done, in {}",
                                                  status["layers_done"].get<Index>(), status["layers"].get<Index>(),
                                                  status["model"].dump(), format_duration(status["seconds_spent"]));

@@ -96,7 +96,7 @@ TEST_F(Faults, EachSurveyGoesOnWhereItStopped) {
   quantize("unbroken", options, 2);
   stop_in("sparsity", 2);
   EXPECT_THAT(refusal(kCommand + std::string("--sparsity 0.3")), HasSubstr("--target-bits was 3.3"));
-  EXPECT_THAT(run("status out").output, HasSubstr("stopped"));
+  EXPECT_THAT(run("status out").output, HasSubstr("stopped: the survey of"));
   EXPECT_THAT(stop_in("width", 2), HasSubstr("layers are already measured"));
   fs::copy(at("out"), at("alone"), fs::copy_options::recursive);
 

@@ -119,8 +119,7 @@ void Checkpoint::lock() {
 void Checkpoint::begin(const JobRecord& job) {
   const std::optional<JobRecord> recorded = recall();
   if (recorded) check_same_job(recorded->settings, job.settings, output_);
-  const auto surveys_of = [](const JobRecord& record) { return record.about.value("surveys", OrderedJson()); };
-  const bool is_new = !recorded || fingerprint_ != fingerprint_of(job) || surveys_of(*recorded) != surveys_of(job);
+  const bool is_new = !recorded || fingerprint_ != fingerprint_of(job) || recorded->surveys() != job.surveys();
   if (is_new && recorded && !recorded->awaits_survey())
     throw InputError("another job has just worked in {}. Run the command again.", output_);
   fingerprint_ = fingerprint_of(job);

@@ -14,8 +14,9 @@ struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null 
   Samples samples;
   Samples held_out;
 
-  /// The form is provisional while `about` lists "surveys" that are still to be done.
-  [[nodiscard]] bool awaits_survey() const { return about.contains("surveys"); }
+  /// Those that are still to be done. Until then the form is provisional.
+  [[nodiscard]] OrderedJson surveys() const { return about.value("surveys", OrderedJson::array()); }
+  [[nodiscard]] bool awaits_survey() const { return !surveys().empty(); }
 };
 
 void to_json(OrderedJson& json, const JobRecord& job);
