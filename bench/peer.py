@@ -1,4 +1,4 @@
-"""llm-compressor's GPTQ at its defaults, for run.py: peer.py MODEL TOKENS OUTPUT SCHEME GROUP_SIZE DTYPE."""
+"""llm-compressor at its defaults, for run.py: peer.py MODEL TOKENS OUTPUT RECIPE SCHEME GROUP_SIZE DTYPE."""
 
 import json
 import resource
@@ -13,9 +13,10 @@ import transformers
 from compressed_tensors.quantization import preset_name_to_scheme
 from llmcompressor import oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
+from llmcompressor.modifiers.quantization import QuantizationModifier
 
 
-def main(folder: str, tokens: str, output: str, preset: str, group_size: str, dtype: str) -> None:
+def main(folder: str, tokens: str, output: str, method: str, preset: str, group_size: str, dtype: str) -> None:
     scheme = preset_name_to_scheme(preset, ["Linear"])
     if int(group_size) > 0:
         scheme.weights.group_size = int(group_size)
@@ -28,8 +29,11 @@ def main(folder: str, tokens: str, output: str, preset: str, group_size: str, dt
 
     start = time.perf_counter()
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-    recipe = GPTQModifier(config_groups={"linears": scheme}, ignore=["lm_head"])
-    oneshot(model=model, processor=unused, dataset=loader, recipe=recipe, output_dir=output)
+    modifier = QuantizationModifier if method == "rtn" else GPTQModifier
+    recipe = modifier(config_groups={"linears": scheme}, ignore=["lm_head"])
+    oneshot(
+        model=model, processor=unused, dataset=None if method == "rtn" else loader, recipe=recipe, output_dir=output
+    )
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"\n{json.dumps({'version': version('llmcompressor'), 'seconds': seconds, 'peak_host_bytes': peak})}")

@@ -48,6 +48,9 @@ class Bench:
     tokens: Path
     options: list[str]
 
+    def option(self, name: str, otherwise: str) -> str:
+        return self.options[self.options.index(name) + 1] if name in self.options else otherwise
+
     def launcher(self, ranks: int, binding: str) -> list[Any]:
         mpirun = shutil.which("mpirun", path=self.programs) or "mpirun"
         return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", binding, "-np", ranks]
@@ -122,8 +125,8 @@ def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
     if subprocess.run([python, "-c", "import llmcompressor"], capture_output=True, check=False).returncode != 0:
         print(f"llm-compressor is not installed for {python}.")
         return
-    scheme = bench.options[bench.options.index("--scheme") + 1] if "--scheme" in bench.options else "w4a16"
-    settings = [{"fp8": "FP8_DYNAMIC"}.get(scheme, scheme.upper()), plan["group_size"], plan["compute_type"]]
+    scheme = bench.option("--scheme", "w4a16").upper().replace("FP8", "FP8_DYNAMIC")
+    settings = [bench.option("--recipe", "default"), scheme, plan["group_size"], plan["compute_type"]]
     peer = output_of([python, HERE / "peer.py", bench.model, bench.tokens, bench.work / "peer", *settings])
     print(f"llm-compressor {peer['version']} in {plan['compute_type']}, without its imports:", end=" ")
     print(f"{peer['seconds']:.1f} s, {peer['peak_host_bytes'] // MIB} MiB of host memory.")

@@ -4,7 +4,7 @@
     bench/sweep.py MODEL_FOLDER TEXT_FILE [--only REGEX]
 
 The model must be able to write text. Readers are timed with a tiny model, so that reading takes the time.
-Needs torch and safetensors for PyTorch's files, and pyarrow and a build with Arrow for Parquet.
+Needs GNU time, torch and safetensors for PyTorch's files, and pyarrow and a build with Arrow for Parquet.
 """
 
 import argparse
