@@ -57,9 +57,9 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   const DType compute = job.model.compute_type(resources.traits, job.form.type);
   const MachineRates rates = assumes_gpu ? kAssumedRates : measure_rates(*session.rank.backend, compute);
   const auto flops = count_flops(resources, job);
-  double seconds = (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute +
-                   (flops[kFactor] + flops[kSolve]) / rates.f32;
   const double solving = flops[kFactor] + flops[kSolve];
+  double seconds =
+      (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute + solving / rates.f32;
   for (const Surveyed what : surveys_of(options))
     seconds += (count_survey_flops(resources, job, what) - solving) / rates.compute + solving / rates.f32;
   if (job.recipe.calibrates && calibration.source == Calibration::Source::self) {

@@ -69,11 +69,11 @@ std::vector<double> run_survey(const Session& session, StopRequests& stop, Outpu
   const SurveySamples samples(job, session.world.size());
   const StreamSpecs streams = samples.streams(job.recipe);
   const Index layers = job.model.layers;
+  stop.expect_layers();
   const Checkpoint* checkpoint = output != nullptr ? output->begin_survey(job, left) : nullptr;
   const Index first = session.from_root(
       [&] { return checkpoint != nullptr ? ResumePoints::newest(*checkpoint, job.model, streams) : 0; });
   if (first > 0) spdlog::info("Resuming: {} of {} layers are already measured", first, layers);
-  stop.expect_layers();
 
   ResumePoints points(session, stop, checkpoint, {job, streams, [&](Index layer) {
                                                     return fmt::format("{} of {} layers measured", layer, layers);

@@ -84,8 +84,7 @@ TEST_F(Faults, EachSurveyGoesOnWhereItStopped) {
     Job job = start(ranks, kCommand + options);
     EXPECT_TRUE(eventually([&] {
       return fs::exists(at("out/checkpoint/survey.h5")) &&
-             read_file(at("out/checkpoint/survey.h5")).find(R"("surveys":[")" + survey) != std::string::npos &&
-             !shell("ls out/checkpoint/survey-*.h5").output.empty();
+             read_file(at("out/checkpoint/survey.h5")).find(R"("surveys":[")" + survey) != std::string::npos;
     }));
     job.signal(0, SIGUSR1);
     const Outcome outcome = job.wait();

@@ -15,8 +15,8 @@ struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null 
   Samples held_out;
 
   /// Those that are still to be done. Until then the form is provisional.
-  [[nodiscard]] OrderedJson surveys() const { return about.value("surveys", OrderedJson::array()); }
-  [[nodiscard]] bool awaits_survey() const { return !surveys().empty(); }
+  [[nodiscard]] OrderedJson surveys() const { return awaits_survey() ? about["surveys"] : OrderedJson::array(); }
+  [[nodiscard]] bool awaits_survey() const { return about.contains("surveys"); }
 };
 
 void to_json(OrderedJson& json, const JobRecord& job);
