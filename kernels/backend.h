@@ -16,10 +16,10 @@ struct DeviceTraits {
   DeviceKind kind = DeviceKind::cpu;
   bool fast_bf16 = false;
   bool fast_f16 = false;
-  Index chunk_tokens = 0;    ///< Tokens that go through a stage together.
-  Index query_tile = 0;      ///< Positions in a tile of attention scores.
-  Index score_elements = 0;  ///< Attention scores held at once.
-  Index slab_elements = 0;   ///< Weights solved at once.
+  Index chunk_tokens = 0;     ///< Tokens that go through a stage together.
+  Index query_tile = 0;       ///< Positions in a tile of attention scores.
+  Index cached_elements = 0;  ///< Held at once by work that passes over them several times.
+  Index slab_elements = 0;    ///< Weights solved at once.
 
   /// The rows of a matrix in as few even slabs as that allows.
   [[nodiscard]] std::vector<Range> slabs(Index rows, Index cols) const {
@@ -27,6 +27,11 @@ struct DeviceTraits {
     std::vector<Range> parts;
     for (Index slab = 0; slab < count; ++slab) parts.push_back(share_of(rows, slab, count, kOutputPadding));
     return parts;
+  }
+
+  /// The same for such work.
+  [[nodiscard]] std::vector<Range> cached_slabs(Index rows, Index cols) const {
+    return pieces_of({0, rows}, round_up(ceil_div(cached_elements, cols), kOutputPadding));
   }
 
   /// A model's own type where the hardware multiplies it quickly, and otherwise f32: a model is never narrowed.
@@ -42,7 +47,7 @@ constexpr DeviceTraits cuda_traits(int capability) {
           .fast_f16 = true,
           .chunk_tokens = 4096,
           .query_tile = 256,
-          .score_elements = 64 * kMiB,
+          .cached_elements = 64 * kMiB,
           .slab_elements = 256 * kMiB};
 }
 

@@ -148,7 +148,10 @@ void solve(Backend& backend, const Problem& problem, Grid grid, Rounding roundin
   const SweepOrder rows(backend, problem.factor, grid, weights.cols, problem.steps, rounding.scales_wait);
   if (grid.floating) rounding.aim = ScaleAim::full_range;  // such levels are as fine at every scale
   if (grid.shuffled) backend.copy(rows.groups_by_input, result.groups);
-  for (const Range outputs : backend.traits().slabs(weights.rows, weights.cols)) {
+  // A factor is read once for each slab.
+  const DeviceTraits device = backend.traits();
+  for (const Range outputs : problem.factor != nullptr ? device.slabs(weights.rows, weights.cols)
+                                                       : device.cached_slabs(weights.rows, weights.cols)) {
     Slab(backend, problem, rows, grid, weights.row_block(outputs)).solve(rounding, result.outputs(outputs));
   }
 }

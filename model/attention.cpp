@@ -71,7 +71,7 @@ void Attention::attend(const Stage& stage, DeviceView vectors, DeviceView qkv, R
 
   const DeviceTraits traits = backend_.traits();
   const Index tile =
-      std::clamp<Index>(traits.score_elements / (layout_.group() * cache.capacity), 1, traits.query_tile);
+      std::clamp<Index>(traits.cached_elements / (layout_.group() * cache.capacity), 1, traits.query_tile);
   for (const Range positions : pieces_of({0, run.length}, tile)) attend_tile(heads, positions, mask);
 
   backend_.merge_heads(heads, y);
@@ -87,7 +87,7 @@ void Attention::attend_tile(const Heads& heads, Range positions, KeyMask mask) c
       mask.window > 0 && mask.key_bias.empty() ? std::max<Index>(0, heads.past + positions.begin + 1 - mask.window) : 0;
   const Index first_key = passed / kKeyAlignment * kKeyAlignment;
   const Index keys = round_up(std::max(heads.past + positions.end, mask.all_keys), kKeyAlignment) - first_key;
-  const Index together = std::clamp<Index>(backend_.traits().score_elements / (rows * keys), 1, heads.items());
+  const Index together = std::clamp<Index>(backend_.traits().cached_elements / (rows * keys), 1, heads.items());
   const DeviceMatrix scores = backend_.allocate(DType::f32, together * rows, keys);
   const DeviceMatrix weights = backend_.allocate(heads.queries.type, together * rows, keys);
   mask.rows_per_item = rows;

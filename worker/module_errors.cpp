@@ -68,7 +68,7 @@ std::vector<ModuleError> measure_errors(Worker worker, const DeviceStage& source
   worker.backend.zero(sums);
   const bool is_plain = held_out == nullptr && result.form.sparsity.pruned == 0;
   const Range own = own_outputs(stage, worker.ranks);
-  for (const Range slab : worker.backend.traits().slabs(own.size(), 4 * stage.inputs)) {
+  for (const Range slab : worker.backend.traits().cached_slabs(own.size(), stage.inputs)) {
     const Range outputs{own.begin + slab.begin, own.begin + slab.end};
     add_squares(worker.backend, x, source.dense().row_block(outputs), result.packed().outputs(outputs),
                 *result.form.grid, is_plain, sums.col_block(outputs));

@@ -42,7 +42,7 @@ class CpuBackend final : public Backend {
             .fast_bf16 = cpu::has_bf16_products(),
             .chunk_tokens = 1024,
             .query_tile = 64,
-            .score_elements = threads_ * Index{256 * 1024},
+            .cached_elements = threads_ * Index{256 * 1024},
             .slab_elements = 32 * kMiB};
   }
 
