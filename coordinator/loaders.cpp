@@ -1,5 +1,6 @@
 #include "coordinator/loaders.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 namespace gptq {

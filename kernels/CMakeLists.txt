@@ -16,6 +16,8 @@ target_compile_definitions(gptq_kernels PRIVATE EIGEN_DONT_PARALLELIZE "HWY_DISA
 # Highway has each of these include itself once for every instruction set.
 set_source_files_properties(cpu/rough_products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp cpu/thin_products.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Under a sanitizer it would take nearly all of the tests' time.
+set_source_files_properties(cpu/rough_products.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 set_source_files_properties(gpus.cpp PROPERTIES COMPILE_DEFINITIONS GPTQ_CUDA_MAJOR=${GPTQ_CUDA_MAJOR})
 target_link_libraries(gptq_kernels
   PUBLIC fmt::fmt

@@ -120,11 +120,9 @@ Operand from_column(Operand whole, Index col) {
   return {whole.pairs + col / kPanel * kPanelPitch + col % kPanel, whole.scales + col};
 }
 
-/// Adds to kRows x kPanel of c, or to what there is of them. Sanitized, it would take nearly all of their tests' time.
+/// Adds to kRows x kPanel of c, or to what there is of them.
 template <bool ByColumn>
-__attribute__((no_sanitize("address", "thread", "undefined"))) inline void multiply_panel(Operand a, Operand b,
-                                                                                          Index pairs, DeviceView c,
-                                                                                          bool assigns) {
+HWY_INLINE void multiply_panel(Operand a, Operand b, Index pairs, DeviceView c, bool assigns) {
   Integers sums[kRows][2];
   for (auto& row : sums) row[0] = row[1] = hn::Zero(kIntegers);
   Integers unused = hn::Zero(kIntegers);
