@@ -86,10 +86,14 @@ void Attention::attend_tile(const Heads& heads, Range positions, KeyMask mask) c
   const Index passed =
       mask.window > 0 && mask.key_bias.empty() ? std::max<Index>(0, heads.past + positions.begin + 1 - mask.window) : 0;
   const Index first_key = passed / kKeyAlignment * kKeyAlignment;
-  const Index keys = round_up(std::max(heads.past + positions.end, mask.all_keys), kKeyAlignment) - first_key;
-  const Index together = std::clamp<Index>(backend_.traits().cached_elements / (rows * keys), 1, heads.items());
-  const DeviceMatrix scores = backend_.allocate(DType::f32, together * rows, keys);
-  const DeviceMatrix weights = backend_.allocate(heads.queries.type, together * rows, keys);
+  const Index all_keys = round_up(std::max(heads.past + positions.end, mask.all_keys), kKeyAlignment);
+  const Index keys = all_keys - first_key;
+  // With room for all keys, so that a rehearsal of any layer needs as much as the others.
+  const Index together = std::clamp<Index>(backend_.traits().cached_elements / (rows * all_keys), 1, heads.items());
+  const DeviceMatrix score_room = backend_.allocate(DType::f32, together * rows, all_keys);
+  const DeviceMatrix weight_room = backend_.allocate(heads.queries.type, together * rows, all_keys);
+  const DeviceView scores = score_room.reshaped(together * rows, keys);
+  const DeviceView weights = weight_room.reshaped(together * rows, keys);
   mask.rows_per_item = rows;
   mask.first_position = heads.past + positions.begin - first_key;
 

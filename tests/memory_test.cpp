@@ -52,6 +52,21 @@ TEST_F(Memory, Falcon40bIsPlannedForASmallGpuFromItsConfigAlone) {
   EXPECT_THAT(refusal("quantize falcon --dry-run --device cuda --gpu-memory " + less), HasSubstr(needed));
 }
 
+TEST_F(Memory, ThePlanCoversALateLayerWithNoWindow) {
+  write_model(
+      tiny_llama({{"model_type", "qwen2"},
+                  {"max_position_embeddings", 1024},
+                  {"intermediate_size", 32},
+                  {"num_hidden_layers", 4},
+                  {"use_sliding_window", true},
+                  {"sliding_window", 8},
+                  {"layer_types", {"sliding_attention", "sliding_attention", "sliding_attention", "full_attention"}}}),
+      at("model"));
+  write("tokens.jsonl", as_json_lines(random_samples({1024})));
+  EXPECT_EQ(quantize("out")["layers"], 4);
+  EXPECT_LT(divergence_of("out"), 0.1);
+}
+
 TEST_F(Memory, TheSmallestBudgetGrowsWithNeitherDepthNorSamples) {
   write_falcon_40b(4);
   const std::string command = "falcon --dry-run --device cuda --calibration c4 --samples ";
