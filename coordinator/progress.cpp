@@ -2,7 +2,11 @@
 
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <thread>
 
 #include <cstdio>
 #include <mutex>
@@ -44,6 +48,14 @@ class LogSink final : public spdlog::sinks::base_sink<std::mutex> {
 void start_logging(bool is_root) {
   spdlog::set_default_logger(std::make_shared<spdlog::logger>("gptq-dist", std::make_shared<LogSink>()));
   spdlog::set_level(is_root ? spdlog::level::info : spdlog::level::err);
+}
+
+void await_log_reader() {
+  struct stat log {};
+  if (fstat(STDERR_FILENO, &log) != 0 || !S_ISFIFO(log.st_mode)) return;
+  const double deadline = seconds_now() + 1;
+  for (int unread = 0; ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0 && seconds_now() < deadline;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 Progress::Progress(std::string task) : task_(std::move(task)), start_(seconds_now()) {}

@@ -5,6 +5,7 @@
 #include "coordinator/descriptions.h"
 #include "coordinator/loaders.h"
 #include "coordinator/output_job.h"
+#include "coordinator/progress.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
 #include "coordinator/resume_points.h"
@@ -182,6 +183,7 @@ class QuantizeRun {
                     {"layers", job_.model.layers},
                     {"resumed_layers", resumed_layers()},
                     {"replayed_layers", job_.replayed.size()}});
+    await_log_reader();
     fmt::print("{}\n", options_.json ? result_.dump(-1, ' ', false, Json::error_handler_t::replace) : output);
   }
 
