@@ -1,16 +1,24 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(gptq-dist VERSION 0.1.0 LANGUAGES C CXX)
 
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "GCC 16 or later is needed, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_ID} "
+    "${CMAKE_CXX_COMPILER_VERSION}. deploy/conda-install.sh brings its own: see docs/install.md.")
+endif()
+
 option(GPTQ_CUDA "Build the CUDA back end where the CUDA Toolkit is found" ON)
+option(GPTQ_NCCL "With CUDA, build the module for several GPUs, and fail if NCCL is missing" ON)
+option(GPTQ_STATIC_LIBSTDCXX "Link GCC's C++ library in, so that the programs run where the system's is older" ON)
 option(GPTQ_TESTS "Build the tests" OFF)
 option(GPTQ_UNITY "Compile sources in batches: quicker for a first build, slower for small changes" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -22,8 +30,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(GPTQ_VERSION="${PROJECT_VERSION}")
 # Designated initializers leave out the fields whose defaults serve.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)  # it misfires on std::string's operator+
+if(GPTQ_STATIC_LIBSTDCXX)
+  add_link_options(-static-libstdc++)
 endif()
 
 find_package(PkgConfig REQUIRED)
@@ -40,7 +48,7 @@ add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(bench)
 set_target_properties(gptq_kernels gptq_model gptq_storage gptq_worker gptq_coordinator
-  PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+  PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 24)
 include(cmake/install.cmake)
 if(GPTQ_TESTS)
   enable_testing()

@@ -14,8 +14,7 @@ namespace {
 TensorTable tensors_of(const Architecture& model, DType type) {
   std::vector<Stage> stages = model.embeddings();
   stages.insert(stages.end(), {model.entry(), model.head()});
-  for (Index layer = 0; layer < model.layers; ++layer)
-    std::ranges::copy(model.stages(layer), std::back_inserter(stages));
+  for (Index layer = 0; layer < model.layers; ++layer) stages.append_range(model.stages(layer));
   TensorTable tensors;
   for (const Stage& stage : stages) {
     for (const NamedVector& vector : model.vectors_of(stage)) {

@@ -12,6 +12,7 @@ import json
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+PROGRAMS = HERE.parent / ("bin" if (HERE.parent / "bin").exists() else "build")
 MIB = 2**20
 Json = dict[str, Any]
 
@@ -40,6 +42,11 @@ def output_of(command: list[Any], environment: dict[str, str] | None = None) -> 
     return result
 
 
+def launcher_of(programs: Path, ranks: int, binding: str = "none") -> list[Any]:
+    mpirun = shutil.which("mpirun", path=programs) or "mpirun"
+    return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", binding, "-np", ranks]
+
+
 @dataclass
 class Bench:
     programs: Path
@@ -51,22 +58,19 @@ class Bench:
     def option(self, name: str, otherwise: str) -> str:
         return self.options[self.options.index(name) + 1] if name in self.options else otherwise
 
-    def launcher(self, ranks: int, binding: str) -> list[Any]:
-        mpirun = shutil.which("mpirun", path=self.programs) or "mpirun"
-        return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", binding, "-np", ranks]
-
-    def command(self, model: Path) -> list[Any]:
-        return [self.programs / "gptq-dist", "quantize", model, "--calibration", self.tokens, "--json", *self.options]
+    def command(self) -> list[Any]:
+        program = self.programs / "gptq-dist"
+        return [program, "quantize", self.model, "--calibration", self.tokens, "--json", *self.options]
 
     def quantize(self, launcher: list[Any], environment: dict[str, str] | None = None) -> Json:
         """`wall` is the whole command, launcher included."""
         shutil.rmtree(self.work / "quantized", ignore_errors=True)
         start = time.perf_counter()
-        result = output_of([*launcher, *self.command(self.model), "-o", self.work / "quantized"], environment)
+        result = output_of([*launcher, *self.command(), "-o", self.work / "quantized"], environment)
         return result | {"wall": time.perf_counter() - start}
 
-    def plan(self, launcher: list[Any], model: Path) -> Json:
-        return output_of([*launcher, *self.command(model), "--dry-run"])
+    def plan(self, launcher: list[Any]) -> Json:
+        return output_of([*launcher, *self.command(), "--dry-run"])
 
     def divergence(self, device: str) -> float:
         command = [self.programs / "gptq-dist", "eval", self.work / "quantized", "--reference", self.model]
@@ -78,6 +82,24 @@ def write_config(folder: Path, config: Json) -> Path:
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def depth_key(config: Json) -> str:
+    return "num_layers" if "num_layers" in config else "num_hidden_layers"
+
+
+def random_model(programs: Path, config: Json, layers: int, folder: Path) -> Path:
+    if not (folder / "config.json").exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            short = write_config(Path(scratch) / "short", config | {depth_key(config): layers})
+            subprocess.run([programs / "gptq-dist-random-model", short / "config.json", folder], check=True)
+    return folder
+
+
+def middle_layer_seconds(output: Path) -> float:
+    """The first layer bears the start-up costs, and the last does not run all its stages."""
+    layers = json.loads((output / "report.json").read_text())["layers"]
+    return float(statistics.median(layer["seconds"] for layer in layers[1:-1]))
 
 
 def write_tokens(path: Path, vocabulary: int, samples: int, length: int) -> Path:
@@ -109,16 +131,14 @@ def print_phases(result: Json, plan: Json) -> None:
     print(f"GPU memory: {result['planned_gpu_bytes'] // MIB} MiB planned." if result["planned_gpu_bytes"] else "")
 
 
-def print_prediction(result: Json, plan: Json, whole_plan: Json, layers: int) -> None:
-    """Phases grow with their arithmetic, or else with the layers. The last layer does less than the others."""
-    seconds = 0.0
-    for phase in result["phases"].keys() - {"prepare", "write_text", "export"}:
-        counted = plan["flops"].get(phase)
-        growth = whole_plan["flops"][phase] / plan["flops"][phase] if counted else layers / result["layers"]
-        seconds += result["phases"][phase] * growth
-    print(
-        f"Predicted from these phases, for all {layers} layers: {seconds:.0f} s, or {seconds / layers:.2f} s a layer."
-    )
+def print_prediction(output: Path, result: Json, layers: int) -> None:
+    """What the short model took, and as many more of its middle layer as it lacks."""
+    if result["layers"] < 3:
+        print("A prediction for the whole model needs --layers 3.")
+        return
+    each = middle_layer_seconds(output)
+    whole = result["wall"] + (layers - result["layers"]) * each
+    print(f"A middle layer takes {each:.2f} s, so all {layers} layers are predicted to take {whole:.0f} s.")
 
 
 def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
@@ -135,7 +155,7 @@ def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
 
 
 def print_scaling(bench: Bench) -> None:
-    one, two = (bench.quantize(bench.launcher(ranks, "core"), {"OMP_NUM_THREADS": "1"})["wall"] for ranks in (1, 2))
+    one, two = (bench.quantize(launcher_of(bench.programs, ranks, "core"), {"OMP_NUM_THREADS": "1"})["wall"] for ranks in (1, 2))
     print(f"One core a rank: {one:.1f} s on one rank, {two:.1f} s on two, which is {one / two:.2f}x as quick.")
 
 
@@ -148,7 +168,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         allow_abbrev=False,
     )
     parser.add_argument("model", help=f"a model's folder, or a shape to fill with random weights: {shapes}")
-    parser.add_argument("--layers", type=int, default=2, help="of a shape")
+    parser.add_argument("--layers", type=int, default=3, help="of a shape")
     parser.add_argument("--tokens", type=Path, help="JSON Lines of input_ids, in place of random ones")
     parser.add_argument("--samples", type=int, default=64)
     parser.add_argument("--seq-len", type=int, default=512)
@@ -158,8 +178,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--peer-python", default=sys.executable, help="one with llm-compressor, or 'none'")
     parser.add_argument("--most-kl", type=float, default=0.25, help="above this, the answer counts as wrong")
     parser.add_argument("--keep", type=Path, help="a folder in which a shape's random model is kept for later runs")
-    bundled = HERE.parent / "bin"
-    parser.add_argument("--programs", type=Path, default=bundled if bundled.exists() else HERE.parent / "build")
+    parser.add_argument("--programs", type=Path, default=PROGRAMS)
     return parser.parse_known_args()
 
 
@@ -170,26 +189,22 @@ def main(work: Path) -> None:
     if not shape.exists() and not (model / "config.json").exists():
         sys.exit(f"{model} is neither a shape nor a model's folder")
     config = json.loads((shape if shape.exists() else model / "config.json").read_text())
-    depth = "num_layers" if "num_layers" in config else "num_hidden_layers"
     if shape.exists():
-        model = (args.keep or work) / f"{args.model}-{args.layers}"
-        if not (model / "config.json").exists():
-            short = write_config(work / "short", config | {depth: args.layers})
-            subprocess.run([args.programs / "gptq-dist-random-model", short / "config.json", model], check=True)
+        model = random_model(args.programs, config, args.layers, (args.keep or work) / f"{args.model}-{args.layers}")
     tokens = args.tokens or write_tokens(work / "tokens.jsonl", config["vocab_size"], args.samples, args.seq_len)
     bench = Bench(args.programs, work, model, tokens, ["--device", args.device, *options])
 
-    launcher = bench.launcher(args.ranks, "none") if args.ranks > 1 else []
+    launcher = launcher_of(args.programs, args.ranks) if args.ranks > 1 else []
     result = bench.quantize(launcher)
     divergence = bench.divergence(args.device)
     print(f"{args.model}: {result['layers']} layers, {result['tokens']} tokens, {result['device']}")
     print(f"KL from the original, or an encoder's relative error: {divergence:.6f}")
     if not 0 < divergence < args.most_kl:
         sys.exit("The answer is wrong, so its time means nothing.")
-    plan = bench.plan(launcher, model)
+    plan = bench.plan(launcher)
     print_phases(result, plan)
     if shape.exists():
-        print_prediction(result, plan, bench.plan(launcher, write_config(work / "whole", config)), config[depth])
+        print_prediction(work / "quantized", result, config[depth_key(config)])
     sys.stdout.flush()
     if args.peer_python != "none":
         print_peer(bench, args.peer_python, result, plan)

@@ -4,7 +4,9 @@ include(GNUInstallDirs)
 set(home lib/gptq-dist)
 foreach(target gptq-dist gptq-dist-cuda gptq-dist-nccl)
   if(TARGET ${target})
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)  # a cluster's libraries are anywhere
+    # A cluster's libraries are anywhere, so the library path is kept. It is the final one from the start: to make room
+    # for rewriting it, CMake would add an empty entry, which stands for the current folder.
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS ${target} DESTINATION ${home})
   endif()
 endforeach()

@@ -6,8 +6,10 @@ add_library(gptq_coordinator STATIC
   eval_command.cpp export_command.cpp fetch_command.cpp figures.cpp generate_command.cpp loaders.cpp machine_rates.cpp manual.cpp
   model_card.cpp output_job.cpp plan.cpp progress.cpp quantize_command.cpp quantize_plan.cpp read_ahead.cpp report.cpp
   report_page.cpp resources.cpp resume_points.cpp scoring.cpp self_calibration.cpp session.cpp sparsities.cpp spiller.cpp
-  statistics.cpp status_command.cpp stop_requests.cpp surveys.cpp test_windows.cpp transcript.cpp units.cpp widths.cpp)
+  statistics.cpp status_command.cpp stop_requests.cpp surveys.cpp test_windows.cpp transcript.cpp units.cpp verdict.cpp widths.cpp)
 target_link_libraries(gptq_coordinator PUBLIC gptq_worker PRIVATE Boost::headers CLI11::CLI11)
+# It has no inner loops, and would otherwise take a quarter of the build.
+target_compile_options(gptq_coordinator PRIVATE $<$<CONFIG:Release>:-O1>)
 
 set(back_ends "CPU")
 if(GPTQ_HAS_CUDA)
@@ -16,7 +18,7 @@ if(GPTQ_HAS_CUDA)
   string(APPEND back_ends ", CUDA ${CUDAToolkit_VERSION} (sm ${cards})")
 endif()
 if(TARGET gptq-dist-nccl)
-  string(APPEND back_ends ", NCCL")
+  string(APPEND back_ends ", NCCL ${NCCL_VERSION}")
 endif()
 string(APPEND back_ends ", MPI")
 if(GPTQ_HAS_PARQUET)

@@ -32,8 +32,7 @@ std::vector<Rule> rules_of(const QuantizeOptions& options) {
   for (const std::string& pattern : options.skip)
     rules.push_back(make_rule(fmt::format("--skip '{}'", pattern), pattern, {}));
   for (const std::string& text : options.overrides) {
-    if (text.size() < 2 || text[text.size() - 2] != '=' ||
-        std::string_view("2348").find(text.back()) == std::string::npos)
+    if (text.size() < 2 || text[text.size() - 2] != '=' || !std::string_view("2348").contains(text.back()))
       throw InputError("--override '{}' must end in =2, =3, =4 or =8", text);
     rules.push_back(
         make_rule(fmt::format("--override '{}'", text), text.substr(0, text.size() - 2), text.back() - '0'));

@@ -61,7 +61,7 @@ class Definition {
   Option* choice(const std::string& name, const std::function<void(const std::string&)>& take,
                  const std::vector<std::string>& words, const std::string& help) {
     const auto choose = [=](const std::string& word) {
-      if (std::ranges::count(words, lower_case(word)) == 0)
+      if (!std::ranges::contains(words, lower_case(word)))
         throw InputError("{}: '{}' is not one of {}.{}", name, word, fmt::join(words, ", "), suggestion(word, words));
       take(lower_case(word));
     };
@@ -70,8 +70,7 @@ class Definition {
 
   Option* choice(const std::string& name, std::string& target, const std::vector<std::string>& words,
                  const std::string& help) {
-    return choice(
-        name, [&target](const std::string& word) { target = word; }, words, help);
+    return choice(name, [&target](const std::string& word) { target = word; }, words, help);
   }
 
   void model(ModelOptions& options) {
@@ -169,6 +168,8 @@ void define(Definition& add, QuantizeOptions& options) {
   add.calibration_amount(options.calibration);
   add.revision(options.source);
   add.device(options.machine.device);
+  add.flag("--check-device", options.machine.check_device,
+           "Check the job's operations first, as on a GPU; also in a dry run");
   add.scratch(options.machine);
   add.json(options.json);
 }
@@ -255,7 +256,7 @@ std::string version() {
 std::string suggest_usage(const CLI::App& app, std::span<const char* const> words) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
-  const bool has_command = !words.empty() && std::ranges::count(names, words.front()) > 0;
+  const bool has_command = !words.empty() && std::ranges::contains(names, words.front());
   if (!has_command && !words.empty() && *words.front() != '-') return suggestion(words.front(), names);
   names.clear();
   for (const Option* option : (has_command ? *app.get_subcommand(words.front()) : app).get_options()) {
@@ -263,8 +264,7 @@ std::string suggest_usage(const CLI::App& app, std::span<const char* const> word
   }
   for (std::string_view word : words) {
     word = word.substr(0, word.find('='));
-    if (word.starts_with('-') && word.size() > 3 && std::ranges::count(names, word) == 0)
-      return suggestion(word, names);
+    if (word.starts_with('-') && word.size() > 3 && !std::ranges::contains(names, word)) return suggestion(word, names);
   }
   return {};
 }

@@ -5,37 +5,17 @@
 #include "coordinator/machine_rates.h"
 #include "coordinator/session.h"
 #include "coordinator/units.h"
-#include "kernels/conformance/reference.h"
+#include "kernels/conformance/conformance.h"
 
 namespace gptq {
 namespace {
-
-/// Every collective, on values that tell the ranks apart.
-void check_collectives(Worker worker) {
-  constexpr Index kWidth = 1000;
-  conformance::Fixture fixture(worker.backend);
-  const Index rank = worker.ranks.rank();
-  const Index size = worker.ranks.size();
-  const auto matrix = [&](const auto& entry) {
-    return conformance::Dense(size, kWidth, [&](Index row, Index col) { return static_cast<double>(entry(row, col)); });
-  };
-  const auto own = matrix([&](Index row, Index col) { return (rank + 1) * (row + col); });
-  const std::array copies{fixture.put(own), fixture.put(own), fixture.put(own)};
-  worker.ranks.broadcast(copies[0]);
-  worker.ranks.sum(copies[1]);
-  worker.ranks.all_gather(copies[2]);
-  fixture.expect(copies[0], matrix([&](Index row, Index col) { return row + col; }), 0, "broadcast");
-  fixture.expect(copies[1], matrix([&](Index row, Index col) { return size * (size + 1) / 2 * (row + col); }), 1e-6,
-                 "sum");
-  fixture.expect(copies[2], matrix([&](Index row, Index col) { return (row + 1) * (row + col); }), 0, "all-gather");
-}
 
 /// Collective: prints one line, and returns whether every rank passed.
 bool report(const World& world, const std::string& name, const std::function<void()>& check) {
   std::string failure;
   try {
     check();
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     failure = fmt::format("rank {}: {}", world.rank(), error.what());
   }
   std::vector<std::string> failures = world.all_gather(failure);
@@ -43,6 +23,7 @@ bool report(const World& world, const std::string& name, const std::function<voi
   if (world.is_root())
     fmt::print("{:<8}{}{}\n", failures.empty() ? "ok" : "FAILED", name,
                failures.empty() ? "" : ": " + failures.front());
+  static_cast<void>(std::fflush(stdout));  // the next check may take the process down
   return failures.empty();
 }
 
@@ -71,6 +52,7 @@ void run(const World& world, const DoctorOptions& options) {
       format_size(session.resources.host_budget), gpu_memory, rates.compute / 1e9, name_of(compute), rates.f32 / 1e9);
   const std::vector<std::string> summaries = world.all_gather(summary);
   if (world.is_root()) fmt::print("gptq-dist {}\n{}\n", GPTQ_VERSION, fmt::join(summaries, "\n"));
+  static_cast<void>(std::fflush(stdout));
 
   backend.reserve(conformance::kDeviceBytes);
   int failed = 0;

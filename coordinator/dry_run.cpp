@@ -31,11 +31,13 @@ std::string where_activations_wait(const Plan& plan, Index chunks) {
 
 void print_plan(const World& world, const QuantizeOptions& options) {
   const bool assumes_gpu = options.machine.device == DeviceKind::cuda && visible_gpus().empty();
+  if (assumes_gpu && options.machine.check_device) throw InputError("--check-device was given, but there is no GPU");
   MachineOptions machine = options.machine;
   if (assumes_gpu) machine.device = DeviceKind::cpu;
   Session session(world, machine);
   if (!world.is_root()) return;
   Resources& resources = session.resources;
+  resources.checks_device = machine.check_device;
   if (assumes_gpu) {
     resources.traits = cuda_traits(kAssumedCapability);
     resources.gpu_budget = machine.gpu_memory.value_or(kAssumedGpuMemory);
@@ -67,6 +69,8 @@ void print_plan(const World& world, const QuantizeOptions& options) {
     seconds +=
         2 * static_cast<double>(parameter_count(job.model) * token_count(job.samples)) / world.size() / rates.compute;
   }
+
+  if (machine.check_device) session.check_device(plan);
 
   const std::string device =
       assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();

@@ -6,6 +6,7 @@
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
 #include "coordinator/units.h"
+#include "coordinator/verdict.h"
 
 namespace gptq {
 namespace {
@@ -59,6 +60,8 @@ void run(const World& world, const ExportOptions& options) {
   const std::vector<OrderedJson> layers = restore_layers(checkpoint, source.model(), job->form, writer);
   if (std::ssize(layers) <= source.model().layers)
     throw InputError("{} has a damaged layer. The job's own 'quantize' command redoes it.", options.folder);
+  if (const auto fault = why_broken(source.model(), job->form, layers))
+    spdlog::warn("this model is broken: {}", *fault);
   warn_of_loaders(writer.format().name(), source.model(), job->form);
   const OrderedJson report = publish_model(writer, source, config, *job, layers, output);
   spdlog::info("Wrote {} ({}) as {}", output, format_size(report["bytes"]), writer.format().name());

@@ -83,7 +83,7 @@ OrderedJson write_text(const Session& session, const GenerateOptions& options, c
   std::vector<double> seconds;
   Scores scores;
   while (std::ssize(tokens) < request.most &&
-         (tokens.empty() || std::ranges::count(request.endings, tokens.back()) == 0)) {
+         (tokens.empty() || !std::ranges::contains(request.endings, tokens.back()))) {
     const double start = seconds_now();
     tokens.push_back(generator.next());
     seconds.push_back(seconds_now() - start);
@@ -113,7 +113,7 @@ void add_bandwidth(Backend& backend, OrderedJson& figures) {
 double perplexity_in_eval(const OpenModels& models, const OrderedJson& written) {
   Tokens all = written["prompt_ids"];
   const Index skipped = std::ssize(all) - 1;
-  std::ranges::copy(written["token_ids"].get<Tokens>(), std::back_inserter(all));
+  all.append_range(written["token_ids"].get<Tokens>());
   return models.score({{all}, {skipped}}, [](double /*fraction*/) {}).perplexity();
 }
 

@@ -33,7 +33,7 @@ std::vector<std::string> refusals_of_gptq(const Architecture& model, const Model
       has_three |= grid.bits == 3;
     }
   }
-  const bool odd_groups = std::ranges::count(std::array{kPerRow, 32, 64, 128}, usual.group_size) == 0;
+  const bool odd_groups = !std::ranges::contains(std::array{kPerRow, 32, 64, 128}, usual.group_size);
   std::vector<std::string> found;
   for (const auto& [applies, text] : std::initializer_list<std::pair<bool, const char*>>{
            {is_lacking_in_optimum(model), "transformers (this architecture)"},

@@ -11,7 +11,7 @@ namespace {
 std::string literal(std::string_view text) {
   std::string escaped;
   for (const char letter : text) {
-    if (std::string_view(R"(\`*_[]<>#|&~$!)").find(letter) != std::string::npos) escaped += '\\';
+    if (std::string_view(R"(\`*_[]<>#|&~$!)").contains(letter)) escaped += '\\';
     escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
   }
   return escaped;

@@ -19,6 +19,7 @@ struct MachineOptions {
   std::optional<Index> gpu_memory;
   std::optional<Index> host_memory;
   std::string scratch;
+  bool check_device = false;  ///< Also where it is no GPU.
 };
 
 /// Unset means whatever suits the model.

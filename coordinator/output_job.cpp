@@ -5,6 +5,7 @@
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
 #include "coordinator/resume_points.h"
+#include "coordinator/verdict.h"
 #include "storage/digest.h"
 
 namespace gptq {
@@ -155,6 +156,12 @@ std::unique_ptr<Spiller> OutputJob::open_spiller(Backend& backend, const Quantiz
 
 OrderedJson OutputJob::finish() {
   checkpoint_.discard_states();
+  if (const auto fault = why_broken(model_, record_.form, reports_)) {
+    throw Error(
+        "the result is broken, and no model was written: {0}. More bits or less sparsity may help, and 'gptq-dist "
+        "doctor' checks the device. The checkpoint is kept, so 'gptq-dist export {1}' writes the model all the same.",
+        *fault, checkpoint_.output());
+  }
   return publish_model(writer_.value(), *weights_, config_, record_, reports_, checkpoint_.output());
 }
 

@@ -18,10 +18,16 @@ constexpr Index kCudaHostBytes = 1536 * kMiB;
 constexpr Index kCudaDeviceBytes = 768 * kMiB;
 constexpr Index kNcclDeviceBytes = 512 * kMiB;
 
+// Far below what any card or disk does, for the watchdog's deadlines.
+constexpr double kSlowFlops = 10e12;
+constexpr double kSlowFlopsWithoutBf16 = 2e12;
+constexpr double kSlowDiskBytesPerSecond = 10e6;
+
 constexpr Index kEverything = std::numeric_limits<Index>::max();
 
-Plan cost_of(const Resources& resources, const Workload& workload, const Placement& placement) {
-  RehearsalBackend backend(resources.traits);
+Plan cost_of(const Resources& resources, const Workload& workload, const Placement& placement,
+             conformance::CallList* calls = nullptr) {
+  RehearsalBackend backend(resources.traits, calls);
   Communicator ranks(resources.rank, resources.ranks);
   workload.rehearse({backend, ranks}, placement);
 
@@ -35,6 +41,10 @@ Plan cost_of(const Resources& resources, const Workload& workload, const Placeme
     plan.host_bytes += kCudaHostBytes;
     plan.gpu_bytes = plan.arena_bytes + kCudaDeviceBytes + (resources.ranks > 1 ? kNcclDeviceBytes : 0);
   }
+  // The host waits at most for all that a rehearsal queues, or for the layers that the root has on their way.
+  const double slow_flops = resources.traits.fast_bf16 ? kSlowFlops : kSlowFlopsWithoutBf16;
+  plan.allowance = {.device = plan.gpu_bytes > 0 ? backend.flops() * resources.ranks_on_device / slow_flops : 0,
+                    .disk = static_cast<double>(workload.coordinator_bytes) / kSlowDiskBytesPerSecond};
   return plan;
 }
 
@@ -52,9 +62,7 @@ Index most_that_fit(Index most, const std::function<bool(Index)>& fits) {
   return low;
 }
 
-}  // namespace
-
-Plan make_plan(const Resources& resources, const Workload& workload) {
+Plan place_activations(const Resources& resources, const Workload& workload) {
   const Index chunks = std::ssize(workload.chunk_bytes);
   const bool on_gpu = resources.traits.kind != DeviceKind::cpu;
   const auto cost = [&](Index on_device, Index on_host) { return cost_of(resources, workload, {on_device, on_host}); };
@@ -83,7 +91,18 @@ Plan make_plan(const Resources& resources, const Workload& workload) {
   return plan;
 }
 
+}  // namespace
+
+Plan make_plan(const Resources& resources, const Workload& workload) {
+  Plan plan = place_activations(resources, workload);
+  if (resources.checks_device)
+    cost_of(resources, workload, {plan.placement.device_chunks, plan.placement.host_chunks}, &plan.calls);
+  return plan;
+}
+
 void Plan::cover(const Plan& other) {
+  calls.merge(other.calls);
+  arena_bytes = std::max(arena_bytes, other.arena_bytes);
   gpu_bytes = std::max(gpu_bytes, other.gpu_bytes);
   host_bytes = std::max(host_bytes, other.host_bytes);
   scratch_bytes = std::max(scratch_bytes, other.scratch_bytes);

@@ -3,10 +3,12 @@
 #include <functional>
 
 #include "coordinator/resources.h"
+#include "kernels/conformance/spot_check.h"
 #include "kernels/error.h"
 #include "model/architecture.h"
 #include "model/tokens.h"
 #include "worker/streams.h"
+#include "worker/watchdog.h"
 
 namespace gptq {
 
@@ -27,6 +29,8 @@ struct Plan {
   Index host_bytes = 0;
   Index scratch_bytes = 0;
   bool leaves_out_scores = false;  ///< As the head, which only they need, would not fit.
+  Allowance allowance;
+  conformance::CallList calls;  ///< To be checked before the work, if the resources ask for that.
 
   /// Raises the needs to those of work that comes before or after.
   void cover(const Plan& other);

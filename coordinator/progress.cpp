@@ -33,8 +33,7 @@ class LogSink final : public spdlog::sinks::base_sink<std::mutex> {
   void sink_it_(const spdlog::details::log_msg& entry) override {
     // Names come from other people's files, and must not steer the terminal.
     std::string text(entry.payload.begin(), entry.payload.end());
-    std::ranges::replace_if(
-        text, [](unsigned char byte) { return (byte < ' ' && byte != '\n') || byte == 0x7F; }, '?');
+    std::ranges::replace_if(text, [](unsigned char byte) { return (byte < ' ' && byte != '\n') || byte == 0x7F; }, '?');
     const char* label = entry.level >= spdlog::level::err    ? "error: "
                         : entry.level == spdlog::level::warn ? "warning: "
                                                              : "";
@@ -51,7 +50,7 @@ void start_logging(bool is_root) {
 }
 
 void await_log_reader() {
-  struct stat log {};
+  struct stat log{};
   if (fstat(STDERR_FILENO, &log) != 0 || !S_ISFIFO(log.st_mode)) return;
   const double deadline = seconds_now() + 1;
   for (int unread = 0; ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0 && seconds_now() < deadline;)

@@ -107,7 +107,7 @@ std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& r
                                   calibration["tokens"].get<Index>(), calibration["source"].get<std::string>()));
   }
   if (!report["quality"].is_null()) rows.emplace_back("Quality", describe_quality(report["quality"]));
-  std::ranges::copy(describe_statistics(report["statistics"]), std::back_inserter(rows));
+  rows.append_range(describe_statistics(report["statistics"]));
   if (!report["refused_by"].empty())
     rows.emplace_back("Will not load in",
                       fmt::format("{}", fmt::join(report["refused_by"].get<std::vector<std::string>>(), "; ")));

@@ -26,7 +26,7 @@ line { stroke: var(--faint); }
 std::string escaped(std::string_view text) {
   std::string html;
   for (const char letter : text) {
-    const bool special = std::string_view("&<>\"'").find(letter) != std::string::npos;
+    const bool special = std::string_view("&<>\"'").contains(letter);
     html += special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }
   return html;

@@ -14,7 +14,7 @@ namespace {
 fs::path default_scratch() {
   std::error_code missing;
   const fs::path folder = fs::temp_directory_path(missing);
-  struct statfs system {};
+  struct statfs system{};
   return statfs(folder.c_str(), &system) == 0 && system.f_type != TMPFS_MAGIC ? folder : "/var/tmp";
 }
 
@@ -30,7 +30,9 @@ Resources resources_of(const Rank& rank, const MachineOptions& options) {
           .threads = rank.threads,
           .host_budget = options.host_memory.value_or(free_host),
           .gpu_budget = options.gpu_memory.value_or(free_gpu),
-          .scratch = options.scratch.empty() ? default_scratch() : fs::path(options.scratch)};
+          .scratch = options.scratch.empty() ? default_scratch() : fs::path(options.scratch),
+          .ranks_on_device = rank.ranks_on_device,
+          .checks_device = options.check_device || rank.backend->traits().kind != DeviceKind::cpu};
 }
 
 Index free_disk_space(const fs::path& path) {

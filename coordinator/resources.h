@@ -15,6 +15,8 @@ struct Resources {
   Index host_budget = 0;
   Index gpu_budget = 0;
   fs::path scratch;
+  int ranks_on_device = 1;
+  bool checks_device = false;  ///< Plans then list their calls, for Session::check_device.
 };
 
 /// The budgets that were given, or else this rank's share of what is free now.

@@ -59,7 +59,7 @@ Tokens chat_opening(ModelFiles& files, const Tokenizer& tokenizer) {
   for (const auto& [marker, rest] : {std::pair<std::string, std::string>{"<|im_start|>", "user\n"},
                                      {"<|start_header_id|>", "user<|end_header_id|>\n\n"},
                                      {"<|user|>", "\n"}}) {
-    if (chat_template.find(marker) != std::string::npos) return tokenizer.encode(marker + rest);
+    if (chat_template.contains(marker)) return tokenizer.encode(marker + rest);
   }
   return {};
 }
@@ -74,9 +74,9 @@ Samples make_prompts(ModelFiles& files, const Architecture& model, WindowShape t
     if (const auto bos = tokenizer.bos()) prompt.push_back(*bos);
     // Of eight texts, two start from a random token, which reaches other languages and code. One of those is a chat.
     if (text % 4 < 3) {
-      std::ranges::copy(tokenizer.encode(kOpenings[random() % kOpenings.size()]), std::back_inserter(prompt));
+      prompt.append_range(tokenizer.encode(kOpenings[random() % kOpenings.size()]));
     } else {
-      if (text % 8 == 3) std::ranges::copy(chat, std::back_inserter(prompt));
+      if (text % 8 == 3) prompt.append_range(chat);
       prompt.push_back(static_cast<Token>(random() % model.vocabulary));
     }
     prompt.resize(std::min(std::ssize(prompt), texts.length));

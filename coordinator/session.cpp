@@ -4,6 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include "coordinator/units.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "worker/phases.h"
 
 namespace gptq {
 
@@ -20,9 +22,31 @@ void Session::commit_to(const Plan& plan) const {
     if (!std::exchange(uses_scratch, true))
       spdlog::info("Keeping {} of activations in {}", format_size(plan.scratch_bytes), plan.placement.scratch);
   }
+  check_device(plan);
   malloc_trim(0);  // what parsing took is not in the plan
-  rank.backend->reserve(plan.arena_bytes);
   world.barrier();
+}
+
+void Session::check_device(const Plan& plan) const {
+  world.watchdog().allow(plan.allowance);
+  rank.backend->reserve(plan.arena_bytes);
+  const double start = seconds_now();
+  const std::size_t before = checked_calls.size();
+  const std::unique_ptr<Backend> cpu = make_cpu_backend(rank.threads);
+  try {
+    for (const auto& [kind, call] : plan.calls.calls()) {
+      if (checked_calls.insert(kind).second) conformance::spot_check(*rank.backend, *cpu, call);
+    }
+  } catch (const Error& error) {
+    throw Error(
+        "{} fails the check before the work, in {}. 'gptq-dist doctor' tells more, and --device cpu does "
+        "without a GPU.",
+        rank.backend->name(), error.what());
+  }
+  if (checked_calls.size() > before) {
+    spdlog::info("Checked {} kinds of call on {} in {:.1f} s", checked_calls.size() - before, rank.backend->name(),
+                 seconds_now() - start);
+  }
 }
 
 std::string Session::description() const {

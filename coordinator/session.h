@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "coordinator/plan.h"
 #include "model/json.h"
 
@@ -16,8 +18,10 @@ struct Session {
     return OrderedJson::parse(text).get<decltype(produce())>();
   }
 
-  /// Collective: takes what the plan needs, and waits until every rank has.
+  /// Collective: takes what the plan needs, checks the device, and waits until every rank has.
   void commit_to(const Plan& plan) const;
+  /// Reserves the plan's memory, and spot-checks those of its calls that have not passed before. Throws if one fails.
+  void check_device(const Plan& plan) const;
 
   /// Such as "2 ranks on NVIDIA H100 (sm_90), over NCCL".
   [[nodiscard]] std::string description() const;
@@ -26,6 +30,7 @@ struct Session {
   Rank rank;
   Resources resources;
   mutable bool uses_scratch = false;
+  mutable std::set<std::string> checked_calls;
 };
 
 }  // namespace gptq

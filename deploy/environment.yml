@@ -1,14 +1,13 @@
-# Everything that builds gptq-dist and runs its tests, with no root. See docs/install.md.
+# Everything but GCC 16 that builds gptq-dist and runs its tests, with no root. See docs/install.md.
 name: gptq-dist
 channels: [conda-forge, nodefaults]
 dependencies:
-  - cmake
-  - gcc_linux-64=14
-  - gxx_linux-64=14
+  - cmake>=4.4
+  - libstdcxx>=16  # the compiler is in environment-gcc.yml
+  - sysroot_linux-64=2.28
   - ninja
   - pkg-config
-  # CUDA 12 runs on the older drivers that clusters have.
-  - cuda-version=12.9
+  - cuda-version>=12.8  # the first with Blackwell
   - cuda-cudart-static
   - cuda-nvcc
   - libcublas-dev

@@ -1,16 +1,17 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian 12 packages that the project's scripts need. This file is sourced.
 
+# Debian's own g++ is old enough for nvcc.
 build_packages=(
-  ca-certificates cmake g++ ninja-build pkg-config
+  ca-certificates g++ ninja-build pkg-config
   libboost-dev libcli11-dev libcurl4-openssl-dev libdnnl-dev libeigen3-dev libhdf5-dev libhwy-dev libopenmpi-dev
   libpcre2-dev libsentencepiece-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   openmpi-bin zlib1g-dev
 )
 test_packages=(iproute2 libboost-context-dev libcpp-httplib-dev libgmock-dev libgtest-dev python3
   munge slurm-client slurmctld slurmd)
-bundle_packages=(patchelf xz-utils)
-lint_packages=(clang-format clang-tidy libomp-dev python3-venv shellcheck)
+bundle_packages=(patchelf python3 xz-utils)
+lint_packages=(clang-format-22 clang-tidy-22 libomp-22-dev python3-venv shellcheck)
 
 install_packages() {
   local missing=() package as_root=()

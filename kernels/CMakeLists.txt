@@ -6,9 +6,11 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 
 add_library(gptq_kernels STATIC
-  arena.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp solver.cpp sweep_order.cpp
-  conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/reference.cpp conformance/solver_checks.cpp
-  conformance/serving_checks.cpp
+  activity.cpp arena.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp
+  rehearsal_backend.cpp solver.cpp sweep_order.cpp
+  conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/probes.cpp conformance/reference.cpp
+  conformance/serving_checks.cpp conformance/solver_checks.cpp conformance/spot_check.cpp
+  cuda/limits.cpp
   cpu/cpu_backend.cpp cpu/panel.cpp cpu/products.cpp cpu/rough_products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp
   cpu/thin_products.cpp)
 target_include_directories(gptq_kernels SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
@@ -26,9 +28,10 @@ target_link_libraries(gptq_kernels
 if(GPTQ_HAS_CUDA)
   add_library(gptq-dist-cuda MODULE
     arena.cpp backend.cpp
-    cuda/cuda_backend.cpp cuda/libraries.cpp cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu
-    cuda/thin_products.cu)
-  target_compile_definitions(gptq-dist-cuda PRIVATE GPTQ_OLDEST_GPU=${GPTQ_OLDEST_GPU})
+    cuda/check.cpp cuda/cuda_backend.cpp cuda/libraries.cpp cuda/limits.cpp
+    cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu cuda/thin_products.cu)
+  target_compile_definitions(gptq-dist-cuda PRIVATE GPTQ_OLDEST_GPU=${GPTQ_OLDEST_GPU} GPTQ_CHUNK_TOKENS=kCudaChunkTokens)
+  set_target_properties(gptq-dist-cuda PROPERTIES UNITY_BUILD ${GPTQ_UNITY})
   # Device code calls the constexpr members of the views and layouts, and passes lambdas to kernels.
   target_compile_options(gptq-dist-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--extended-lambda>")
   target_link_libraries(gptq-dist-cuda PRIVATE fmt::fmt CUDA::cudart_static CUDA::cublas CUDA::cusolver)

@@ -1,8 +1,32 @@
 #include "kernels/backend.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace gptq {
+namespace {
+
+// All matrices lie in one block, where AddressSanitizer would not see one overrun into the next. So in such a build
+// only the matrices in use may be touched, and a gap follows each.
+#ifdef __SANITIZE_ADDRESS__
+constexpr Index kGuardBytes = Arena::kAlignment;
+#else
+constexpr Index kGuardBytes = 0;
+#endif
+
+}  // namespace
+
+void Backend::set_in_use([[maybe_unused]] Index offset, [[maybe_unused]] Index bytes, [[maybe_unused]] bool in_use) {
+#ifdef __SANITIZE_ADDRESS__
+  after_queued_work([start = block_.get() + offset, bytes, in_use] {
+    (in_use ? __asan_unpoison_memory_region : __asan_poison_memory_region)(start, bytes);
+  });
+#endif
+}
 
 void Backend::reserve(Index bytes) {
+  if (bytes > 0) bytes += 8 * kGuardBytes;  // for callers that add up a few matrices by hand
   arena_.reset(0);
   synchronize();
   if (bytes != reserved_) {
@@ -10,13 +34,24 @@ void Backend::reserve(Index bytes) {
     reserved_ = 0;
     if (bytes > 0) block_ = acquire(bytes);
     reserved_ = bytes;
+    set_in_use(0, bytes, false);
   }
   arena_.reset(bytes);
 }
 
 DeviceMatrix Backend::allocate(DType type, Index rows, Index cols) {
-  const Index offset = arena_.take(rows * cols * size_of(type));
-  return {{block_.get() + offset, [this, offset](std::byte*) { arena_.give_back(offset); }}, type, rows, cols};
+  const Index bytes = rows * cols * size_of(type);
+  const Index offset = arena_.take(bytes + kGuardBytes);
+  set_in_use(offset, bytes, true);
+  const auto give_back = [this, offset, bytes](std::byte*) {
+    set_in_use(offset, bytes, false);
+    arena_.give_back(offset);
+  };
+  return {{block_.get() + offset, give_back}, type, rows, cols};
+}
+
+DeviceMatrix Backend::allocate_all() {
+  return allocate(DType::u8, 1, reserved_ - kGuardBytes);
 }
 
 DeviceMatrix Backend::allocate_operand(DType type, Index rows, Index cols) {

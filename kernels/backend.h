@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "kernels/arena.h"
+#include "kernels/matrix.h"
 #include "kernels/operations.h"
 
 namespace gptq {
@@ -40,15 +42,18 @@ struct DeviceTraits {
   }
 };
 
+inline constexpr Index kCudaChunkTokens = 4096;
+
 /// Traits of a GPU with the given compute capability, such as 90. Planning needs them where there is no GPU.
-constexpr DeviceTraits cuda_traits(int capability) {
+/// The other sizes follow the chunk's, so that with a smaller one a tiny model crosses every boundary.
+constexpr DeviceTraits cuda_traits(int capability, Index chunk_tokens = kCudaChunkTokens) {
   return {.kind = DeviceKind::cuda,
           .fast_bf16 = capability >= 80,
           .fast_f16 = true,
-          .chunk_tokens = 4096,
-          .query_tile = 256,
-          .cached_elements = 64 * kMiB,
-          .slab_elements = 256 * kMiB};
+          .chunk_tokens = chunk_tokens,
+          .query_tile = chunk_tokens / 16,
+          .cached_elements = 4 * chunk_tokens * chunk_tokens,
+          .slab_elements = 16 * chunk_tokens * chunk_tokens};
 }
 
 /// A copy between host and device. It starts after the work queued before it and runs beside later work.
@@ -80,6 +85,8 @@ class Backend {
   /// The same for an operand of products. It need not be contiguous: on a CPU, rows that are a multiple of 1 KiB apart
   /// fall into the same cache sets, which halves the speed of a thin product.
   DeviceMatrix allocate_operand(DType type, Index rows, Index cols);
+  /// The whole block, as one row of bytes.
+  DeviceMatrix allocate_all();
   /// A new matrix with the same type, shape and contents.
   DeviceMatrix copy_of(HostView source);
   /// A contiguous f32 matrix's values.
@@ -94,13 +101,17 @@ class Backend {
   virtual std::unique_ptr<Transfer> download(DeviceView source, HostView target) = 0;
   /// Waits for everything queued.
   virtual void synchronize() = 0;
+  /// Queues an action, which may run on another thread and must not call the back end.
+  virtual void after_queued_work(std::function<void()> action) {
+    action();
+  }  // NOLINT(performance-unnecessary-value-param)
 
   virtual void zero(DeviceView target) = 0;
   /// The same shape, and either the same type or two float types. Rounds to nearest.
   virtual void copy(DeviceView source, DeviceView target) = 0;
   /// target[j][n] = source[n][order[j]], and zero where `target` is wider. Both float. order: i32 [1, j], or none.
   virtual void transpose(DeviceView source, DeviceView order, DeviceView target) = 0;
-  virtual void blend(const Blend& blend) = 0;
+  virtual void blend(const Blend& terms) = 0;
   /// Adds the sum of the squares of each column of the float matrix x to `sums`, f32 [1, x.cols].
   virtual void add_column_squares(DeviceView x, DeviceView sums) = 0;
   /// Counts each column of the float matrix x into its row of `counts`, f32 [x.cols, kMagnitudeBins].
@@ -155,6 +166,9 @@ class Backend {
   virtual std::shared_ptr<std::byte> acquire(Index bytes) = 0;
 
  private:
+  /// Under AddressSanitizer, in order with the queued work.
+  void set_in_use(Index offset, Index bytes, bool in_use);
+
   std::shared_ptr<std::byte> block_;
   Index reserved_ = 0;
   Arena arena_;

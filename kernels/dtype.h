@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kernels/integers.h"
+#include "kernels/index.h"
 
 namespace gptq {
 

@@ -32,7 +32,7 @@ bool has_gpu_device_file() {
 
 }  // namespace
 
-std::vector<std::string> visible_gpus() {
+std::vector<Gpu> visible_gpus() {
   const char* allowed = std::getenv("CUDA_VISIBLE_DEVICES");
   if (allowed != nullptr && *allowed == '\0') return {};
 
@@ -50,28 +50,30 @@ std::vector<std::string> visible_gpus() {
   if (version / 1000 < GPTQ_CUDA_MAJOR) {
     throw Error(
         "the NVIDIA driver is too old: it runs CUDA {}.{}, and this build needs {}. Build with an older CUDA Toolkit "
-        "(12 at least), "
-        "put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH, or have the driver updated. --device cpu does without "
-        "it.",
+        "(12 at least), put NVIDIA's cuda-compat libraries on LD_LIBRARY_PATH, or have the driver updated. "
+        "--device cpu does without it.",
         version / 1000, version % 1000 / 10, GPTQ_CUDA_MAJOR);
   }
 
   int count = 0;
   check(call_driver(driver, "cuDeviceGetCount", &count));
-  std::vector<std::string> identities;
+  std::vector<Gpu> gpus;
   for (int number = 0; number < count; ++number) {
     int device = 0;
     std::array<unsigned char, 16> uuid{};
     check(call_driver(driver, "cuDeviceGet", &device, number));
     check(call_driver(driver, "cuDeviceGetUuid_v2", uuid.data(), device));
-    identities.push_back(fmt::format("{:02x}", fmt::join(uuid, "")));
+    std::array<char, 32> bus_id{};
+    check(call_driver(driver, "cuDeviceGetPCIBusId", bus_id.data(), static_cast<int>(bus_id.size()), device));
+    gpus.push_back({fmt::format("{:02x}", fmt::join(uuid, "")), bus_id.data()});
   }
-  return identities;
+  return gpus;
 }
 
 std::unique_ptr<Backend> open_gpu(int number) {
   void* make = module_symbol("libgptq-dist-cuda.so", "gptq_make_cuda_backend");
-  return std::unique_ptr<Backend>(reinterpret_cast<decltype(&gptq_make_cuda_backend)>(make)(number));
+  return std::unique_ptr<Backend>(
+      reinterpret_cast<decltype(&gptq_make_cuda_backend)>(make)(number, Activity::of_process()));
 }
 
 }  // namespace gptq

@@ -3,7 +3,7 @@
 #include <compare>
 #include <cstdint>
 
-#include "kernels/matrix.h"
+#include "kernels/view.h"
 
 namespace gptq {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/grid.h"
+#include "kernels/matrix.h"
 
 namespace gptq {
 

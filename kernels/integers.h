@@ -1,31 +1,13 @@
 #pragma once
 
+// Ways to cut a range of indices into parts.
+
 #include <algorithm>
-#include <cstdint>
 #include <vector>
 
+#include "kernels/index.h"
+
 namespace gptq {
-
-/// Every size and index. Falcon-180B's Hessian has more entries than 32 bits can count.
-using Index = std::int64_t;
-
-inline constexpr Index kMiB = Index{1} << 20;
-inline constexpr Index kGiB = Index{1} << 30;
-
-constexpr Index ceil_div(Index value, Index divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
-constexpr Index round_up(Index value, Index multiple) {
-  return ceil_div(value, multiple) * multiple;
-}
-
-struct Range {
-  Index begin = 0;
-  Index end = 0;
-
-  [[nodiscard]] constexpr Index size() const { return end - begin; }
-};
 
 /// The `part`th of `parts` consecutive shares of [0, total), cut at multiples of `unit`. A share may be empty.
 constexpr Range share_of(Index total, Index part, Index parts, Index unit = 1) {
@@ -44,7 +26,7 @@ inline std::vector<Range> pieces_of(Range whole, Index size) {
 }
 
 inline std::vector<Range> reversed(std::vector<Range> ranges) {
-  std::reverse(ranges.begin(), ranges.end());
+  std::ranges::reverse(ranges);
   return ranges;
 }
 

@@ -3,7 +3,6 @@
 // The arguments of those Backend operations that take more than a few.
 
 #include "kernels/grid.h"
-#include "kernels/matrix.h"
 
 namespace gptq {
 
@@ -36,6 +35,19 @@ struct Product {
   Index c_step = 0;
 
   [[nodiscard]] Index depth() const { return transpose_a ? a.rows : a.cols; }
+
+  /// The product that makes the given rows and columns of c, in the given items of the batch.
+  [[nodiscard]] Product part(Range items, Range rows, Range cols) const {
+    const auto from_item = [&](DeviceView first, Index step) {
+      return first.row_block({items.begin * step, items.begin * step + first.rows});
+    };
+    Product piece = *this;
+    piece.a = from_item(transpose_a ? a.col_block(rows) : a.row_block(rows), a_step);
+    piece.b = from_item(transpose_b ? b.row_block(cols) : b.col_block(cols), b_step);
+    piece.c = from_item(c.block(rows, cols), c_step);
+    piece.batch = items.size();
+    return piece;
+  }
 };
 
 /// A ThinProduct's codes lie in strips of this many outputs, so that each is read from start to end.

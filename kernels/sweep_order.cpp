@@ -21,7 +21,7 @@ SweepOrder::SweepOrder(Backend& backend, const Factor* factor, Grid grid, Index 
     : group_of_row(inputs) {
   using Indices = std::vector<std::int32_t>;
   Indices input_of(inputs);
-  std::iota(input_of.begin(), input_of.end(), 0);
+  std::ranges::iota(input_of, 0);
   if (factor != nullptr) input_of = factor->order();
   const std::vector<float> ones(inputs, 1);
   const std::vector<float> pivot_of_row = factor != nullptr ? factor->pivots() : ones;

@@ -12,7 +12,7 @@ namespace {
 /// nothing else but other such inputs. Empty if there is none.
 std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
   std::vector<Index> feeders(stage.inputs);
-  std::iota(feeders.begin(), feeders.end(), 0);
+  std::ranges::iota(feeders, 0);
   if (stage.is_router() || stage.after == Then::route) return {};  // all experts share that norm
   if (!stage.norm.empty()) return feeders;
   if (stage.after == Then::attend) {

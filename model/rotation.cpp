@@ -15,7 +15,7 @@ namespace {
 /// A resumed job must get the same matrix, so this may never change.
 DeviceMatrix orthogonal_matrix(Backend& backend, Index size) {
   const auto n = static_cast<double>(size);
-  std::mt19937_64 random(size);  // NOLINT(cert-msc51-cpp)
+  std::mt19937_64 random(size);  // NOLINT(bugprone-random-generator-seed)
   std::vector<double> signs(size);
   std::vector<double> wave(size);
   for (Index i = 0; i < size; ++i) {

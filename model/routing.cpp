@@ -10,10 +10,9 @@ void Routing::add(std::span<const float> logits) {
   for (; !logits.empty(); logits = logits.subspan(mixture_.experts), ++tokens_) {
     // A NaN counts as least, so that the order is one. The next Hessian reports it.
     const auto logit = [&](Index expert) { return std::isnan(logits[expert]) ? -INFINITY : logits[expert]; };
-    std::iota(ranked.begin(), ranked.end(), 0);
-    std::ranges::partial_sort(ranked, ranked.begin() + mixture_.chosen, {}, [&](Index expert) {
-      return std::pair{-logit(expert), expert};
-    });
+    std::ranges::iota(ranked, 0);
+    std::ranges::partial_sort(ranked, ranked.begin() + mixture_.chosen, {},
+                              [&](Index expert) { return std::pair{-logit(expert), expert}; });
     const auto weight = [&](Index expert) { return std::exp(logit(expert) - logit(ranked[0])); };
     const float total =
         std::transform_reduce(ranked.begin(), mixture_.renormalizes ? ranked.begin() + mixture_.chosen : ranked.end(),

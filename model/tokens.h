@@ -16,7 +16,7 @@ using Samples = std::vector<Tokens>;
 
 inline Tokens first_tokens(Index count) {
   Tokens tokens(count);
-  std::iota(tokens.begin(), tokens.end(), 0);
+  std::ranges::iota(tokens, 0);
   return tokens;
 }
 

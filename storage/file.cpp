@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "kernels/activity.h"
 #include "kernels/error.h"
 
 namespace gptq {
@@ -70,7 +71,7 @@ File::~File() {
 }
 
 Index File::size() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor_, &status) != 0) throw Error("cannot examine {}: {}", path_, system_message());
   return status.st_size;
 }
@@ -105,19 +106,29 @@ void File::start_flush() const {
 }
 
 void File::sync() const {
+  // A piece at a time first, so that the watchdog can tell a slow disk from one that hangs. A failure is reported only
+  // once, so it cannot be left for fsync to find.
+  constexpr Index kPiece = 64 * kMiB;
+  if (size() > kPiece) start_flush();
+  for (Index done = 0; done + kPiece < size(); done += kPiece) {
+    constexpr unsigned kAndWait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (sync_file_range(descriptor_, done, kPiece, kAndWait) != 0 && errno != ENOSYS && errno != EINVAL)
+      throw Error("cannot write {}: {}", path_, system_message());
+    Activity::of_process().pulse();
+  }
   // Some file systems cannot sync a folder, and say so with EINVAL.
   if (fsync(descriptor_) != 0 && errno != EINVAL) throw Error("cannot write {}: {}", path_, system_message());
 }
 
 File::Lock File::try_lock() const {
-  struct flock whole {};
+  struct flock whole{};
   whole.l_type = F_WRLCK;
   if (fcntl(descriptor_, F_OFD_SETLK, &whole) == 0) return Lock::free;
   return errno == EAGAIN || errno == EACCES ? Lock::held_elsewhere : Lock::unsupported;
 }
 
 File::Lock File::test_lock() const {
-  struct flock whole {};
+  struct flock whole{};
   whole.l_type = F_RDLCK;
   if (fcntl(descriptor_, F_OFD_GETLK, &whole) != 0) return Lock::unsupported;
   return whole.l_type == F_UNLCK ? Lock::free : Lock::held_elsewhere;

@@ -76,7 +76,7 @@ std::unique_ptr<ModelFiles> open_model(const std::string& model, const std::stri
   } catch (const InputError& error) {
     const std::vector<std::string> names = names_like(model);
     throw InputError("{}{}", error.what(),
-                     std::ranges::count(names, full_name(model)) > 0 ? "" : suggestion(model, names));
+                     std::ranges::contains(names, full_name(model)) ? "" : suggestion(model, names));
   }
 }
 
@@ -99,7 +99,7 @@ std::vector<std::string> list_files(const fs::path& folder) {
 
 bool stays_inside(const std::string& relative) {
   const fs::path path(relative);
-  return path.is_relative() && path.has_filename() && relative.find('\0') == std::string::npos &&
+  return path.is_relative() && path.has_filename() && !relative.contains('\0') &&
          std::ranges::none_of(path, [](const fs::path& part) { return part == ".." || part == "."; });
 }
 

@@ -6,24 +6,29 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(HTTPLIB IMPORTED_TARGET cpp-httplib)  # Debian has it compiled, and conda-forge as a header
 
+add_library(hung_disk MODULE support/hung_disk.cpp)
+target_compile_options(hung_disk PRIVATE -fno-sanitize=all)
+
 add_executable(gptq-dist-tests
   support/files.cpp support/job.cpp support/local_hub.cpp support/program.cpp support/pytorch_writer.cpp fuzz/readers.cpp
   chunk_store_test.cpp hosts_test.cpp memory_test.cpp pytorch_test.cpp
   architecture_test.cpp bad_input_test.cpp conformance_test.cpp corpus_test.cpp forward_test.cpp hub_test.cpp
   machine_test.cpp output_test.cpp quantize_test.cpp resume_test.cpp solver_test.cpp tokenizer_test.cpp
   chat_test.cpp experts_test.cpp faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp
-  eval_test.cpp first_use_test.cpp protocols_test.cpp schemes_test.cpp)
+  eval_test.cpp first_use_test.cpp protocols_test.cpp schemes_test.cpp library_limits_test.cpp spot_check_test.cpp
+  verdict_test.cpp)
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
-  GPTQ_CMAKE="${CMAKE_COMMAND}" GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}")
+  GPTQ_CMAKE="${CMAKE_COMMAND}" GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}" GPTQ_HUNG_DISK="$<TARGET_FILE:hung_disk>"
+  GPTQ_SHAPES="${PROJECT_SOURCE_DIR}/bench/shapes")
 # Optimizing the tests themselves takes longer than running them, but for the one that multiplies in Eigen.
 target_compile_options(gptq-dist-tests PRIVATE -O0)
 set_source_files_properties(solver_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(gptq-dist-tests PRIVATE
   gptq_coordinator gptq_random_model GTest::gmock_main Eigen3::Eigen hwy::hwy OpenSSL::Crypto ZLIB::ZLIB
   $<TARGET_NAME_IF_EXISTS:PkgConfig::HTTPLIB>)
-set_target_properties(gptq-dist-tests PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 12)
-add_dependencies(gptq-dist-tests gptq-dist)
+set_target_properties(gptq-dist-tests PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY_BUILD_BATCH_SIZE 20)
+add_dependencies(gptq-dist-tests gptq-dist hung_disk)
 
 if(TARGET gptq-dist-nccl)
   target_sources(gptq-dist-tests PRIVATE emulated_gpu_test.cpp)
@@ -33,6 +38,15 @@ endif()
 # A CUDA build must start where there is no CUDA.
 add_test(NAME Program.LinksNothingOfCuda COMMAND ldd $<TARGET_FILE:gptq-dist>)
 set_tests_properties(Program.LinksNothingOfCuda PROPERTIES FAIL_REGULAR_EXPRESSION "libcuda|libcublas|libcusolver|libnccl")
+
+# An empty or a relative entry in a library path stands for the current folder.
+foreach(target gptq-dist gptq-dist-cuda gptq-dist-nccl)
+  if(TARGET ${target})
+    add_test(NAME Program.SearchesNoRelativeFolder.${target} COMMAND ${CMAKE_READELF} --dynamic $<TARGET_FILE:${target}>)
+    set_tests_properties(Program.SearchesNoRelativeFolder.${target}
+      PROPERTIES FAIL_REGULAR_EXPRESSION "path: .([^/]|[^\n]*:[^/])")
+  endif()
+endforeach()
 
 include(GoogleTest)
 gtest_discover_tests(gptq-dist-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST

@@ -44,6 +44,19 @@ INSTANTIATE_TEST_SUITE_P(Backends, Conformance,
                                   ('_' + conformance::all_checks()[std::get<1>(test.param)].name);
                          });
 
+#ifdef __SANITIZE_ADDRESS__
+TEST(MatrixDeathTest, AnOverrunIntoTheNextMatrixIsSeen) {
+  const auto overrun = [] {
+    const auto backend = visible_gpus().empty() ? make_cpu_backend(1) : open_gpu(0);
+    backend->reserve(kMiB);
+    const std::array matrices{backend->allocate(DType::f32, 2, 64), backend->allocate(DType::f32, 2, 64)};
+    backend->add_bias(matrices[1].top(1), matrices[0].top(3));
+    backend->synchronize();
+  };
+  EXPECT_DEATH(overrun(), "use-after-poison");
+}
+#endif
+
 TEST(Arena, ReusesTheLowestGapAndRefusesToGrow) {
   Arena arena;
   arena.reset(1024);

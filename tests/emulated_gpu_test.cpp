@@ -5,6 +5,15 @@
 namespace gptq::test {
 namespace {
 
+using testing::AllOf;
+using testing::ElementsAre;
+
+/// plant_faults.py names another folder.
+std::string emulated_build() {
+  const char* other = std::getenv("EMULATED_BUILD");
+  return other != nullptr ? other : GPTQ_BUILD "/emulated";
+}
+
 class EmulatedGpu : public WithProgram {
  protected:
   EmulatedGpu() {
@@ -12,7 +21,7 @@ class EmulatedGpu : public WithProgram {
     write("tokens.jsonl", as_json_lines(random_samples({40, 40, 19, 40, 40, 40})));
     quantize("on_cpu");
     on_cpu_ = divergence_of("on_cpu");
-    program_ = GPTQ_BUILD "/emulated/gptq-dist";
+    program_ = emulated_build() + "/gptq-dist";
     setenv("CUDA_VISIBLE_DEVICES", "0", 1);  // NOLINT(concurrency-mt-unsafe): the base class restores it
   }
 
@@ -21,8 +30,17 @@ class EmulatedGpu : public WithProgram {
     EXPECT_NEAR(divergence_of(output), on_cpu_, 0.15 * on_cpu_);
   }
 
+  /// On two cards, of which the second meets with a fault once a layer is on the disk.
+  [[nodiscard]] Outcome quantize_with_fault(const std::string& fault) const {
+    const std::string command = fmt::format("'{}' quantize model --calibration tokens.jsonl -o out", program_);
+    return shell(
+        fmt::format("GPTQ_RANK_TIMEOUT={3} {0} -np 1 env EMULATED_FAULT=none {1} : -np 1 env "
+                    "EMULATED_FAULT={2} EMULATED_FAULT_AFTER=out/checkpoint/layer-0000.h5 {1}",
+                    mpirun(), command, fault, fault == "lost-link" ? 60 : 2));
+  }
+
   double on_cpu_ = 0;
-  ScopedVariable driver_{"LD_LIBRARY_PATH", GPTQ_BUILD "/emulated"};
+  ScopedVariable driver_{"LD_LIBRARY_PATH", emulated_build()};
 };
 
 TEST_F(EmulatedGpu, PassesTheConformanceSuiteAndNcclInDoctor) {
@@ -95,14 +113,90 @@ TEST_F(EmulatedGpu, RanksThatShareACardGoThroughHostMemory) {
   expect_the_cpus_quality("out");
 }
 
+TEST_F(EmulatedGpu, MigInstancesOfOneCardDoWithoutNcclAndKeepTheirOwnMemory) {
+  const ScopedVariable instances("EMULATED_GPUS", "2");
+  const ScopedVariable mig("EMULATED_MIG", "1");
+  EXPECT_THAT(quantize("out", "", 2)["device"], HasSubstr("through host memory"));
+  EXPECT_THAT(run("quantize model --dry-run", 2).output, HasSubstr("of 8.0GiB, each rank"));
+}
+
+TEST_F(EmulatedGpu, NeitherABudgetNorTheOrderOfTheStreamsChangesAByte) {
+  write("tokens.jsonl", as_json_lines(random_samples(std::vector<Index>(24, 60))));
+  quantize("roomy");
+  const Json plan = run("quantize model --calibration tokens.jsonl --dry-run --json").json();
+  const std::string budget = fmt::format("--gpu-memory {}KiB", plan["gpu_bytes"].get<Index>() / 1024 - 600);
+  ASSERT_THAT(run("quantize model --calibration tokens.jsonl --dry-run " + budget).output,
+              testing::ContainsRegex("on the GPU, [2-9][0-9]% in host memory"));
+  quantize("lazy", budget);
+  const ScopedVariable eager("EMULATED_EAGER_KERNELS", "1");
+  quantize("eager", budget);
+  EXPECT_TRUE(weights_of("lazy") == weights_of("roomy"));
+  EXPECT_TRUE(weights_of("eager") == weights_of("roomy"));
+}
+
+TEST_F(EmulatedGpu, TheFirstCheckStopsAJobWhicheverKernelIsBroken) {
+  int kernel = 0;
+  for (;; ++kernel) {
+    const ScopedVariable broken("EMULATED_BROKEN_KERNEL", std::to_string(kernel));
+    const Outcome outcome = run("quantize model --calibration tokens.jsonl -o out --scheme w4a8 --sparsity 2:4");
+    if (!outcome.log.contains("a kernel is broken")) break;  // the job has no more kernels
+    ASSERT_THAT(outcome.errors(), ElementsAre(HasSubstr("fails the check before the work"))) << kernel << outcome.log;
+    ASSERT_EQ(outcome.code, 1);
+    ASSERT_FALSE(fs::exists(at("out/checkpoint/layer-0000.h5")));
+  }
+  EXPECT_GE(kernel, 20);
+}
+
+TEST_F(EmulatedGpu, AHungDeviceOrLinkEndsTheJobWithTheRanksNameAndItResumes) {
+  write_model(tiny_llama({{"num_hidden_layers", 5}}), at("model"));
+  const ScopedVariable cards("EMULATED_GPUS", "2");
+  quantize("unbroken", "", 2);
+  for (const auto& [fault, words] : {std::pair{"hung-kernel", " s for its GPU"},
+                                     {"hung-collective", "hangs in a collective"},
+                                     {"lost-link", "NCCL reports remote process exited"}}) {
+    fs::remove_all(at("out"));
+    fs::remove(at(".nccl-aborted"));
+    const Outcome outcome = quantize_with_fault(fault);
+    EXPECT_EQ(outcome.code, 1) << fault;
+    EXPECT_THAT(outcome.errors(), ElementsAre(AllOf(HasSubstr("rank 1 (process"), HasSubstr(words)))) << outcome.log;
+    EXPECT_THAT(read_file(at(".nccl-aborted")), AllOf(HasSubstr("0"), HasSubstr("1"))) << fault;
+    EXPECT_GT(quantize("out", "", 2)["resumed_layers"], 0);
+    EXPECT_TRUE(weights_of("out") == weights_of("unbroken")) << fault;
+  }
+}
+
+TEST_F(EmulatedGpu, AHungDeviceEndsAJobOfOneRankToo) {
+  const Outcome outcome = shell(fmt::format(
+      "GPTQ_RANK_TIMEOUT=1 EMULATED_FAULT=hung-kernel '{}' quantize model --calibration tokens.jsonl", program_));
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_THAT(outcome.errors(), ElementsAre(AllOf(HasSubstr("rank 0 ("), HasSubstr(" s for its GPU"))));
+}
+
+TEST_F(EmulatedGpu, DoctorKeepsItsReportWhenTheDeviceCrashes) {
+  const Outcome outcome =
+      shell(fmt::format("EMULATED_FAULT=crashed-kernel EMULATED_FAULT_AFTER=started '{}' doctor | "
+                        "{{ for line in 1 2 3; do read -r line; echo \"$line\"; done; touch started; cat; }}",
+                        program_));
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("ok      copy"), HasSubstr("FAILED  sweep"),
+                                    HasSubstr("illegal memory access"), HasSubstr("FAILED  collectives")));
+  EXPECT_THAT(outcome.errors(), ElementsAre(HasSubstr("checks failed")));
+}
+
 // Copies that run beside the work are where a missing wait would hide.
 TEST_F(EmulatedGpu, ChunksComeBackAsTheyWereLeftWhereverTheyWait) {
   for (const std::string order : {"", "EMULATED_EAGER_KERNELS=1"}) {
     const Outcome outcome =
-        shell(order + " '" GPTQ_BUILD "/emulated/gptq-dist-tests' --gtest_filter='*ChunkStores*/Cuda'");
+        shell(fmt::format("{} '{}/gptq-dist-tests' --gtest_filter='*ChunkStores*/Cuda'", order, emulated_build()));
     EXPECT_THAT(outcome.output, HasSubstr("[  PASSED  ] 1 test")) << order;
   }
 }
+
+#ifdef __SANITIZE_ADDRESS__
+TEST_F(EmulatedGpu, HasAGuardAroundEachMatrix) {
+  EXPECT_THAT(shell(fmt::format("'{}/gptq-dist-tests' --gtest_filter='MatrixDeathTest*'", emulated_build())).output,
+              HasSubstr("[  PASSED  ] 1 test"));
+}
+#endif
 
 TEST_F(EmulatedGpu, ACardWithoutBf16RunsSuchAModelInFloat32) {
   const ScopedVariable turing("EMULATED_CAPABILITY", "75");

@@ -84,7 +84,7 @@ TEST_F(Faults, EachSurveyGoesOnWhereItStopped) {
     Job job = start(ranks, kCommand + options);
     EXPECT_TRUE(eventually([&] {
       return fs::exists(at("out/checkpoint/survey.h5")) &&
-             read_file(at("out/checkpoint/survey.h5")).find(R"("surveys":[")" + survey) != std::string::npos;
+             read_file(at("out/checkpoint/survey.h5")).contains(R"("surveys":[")" + survey);
     }));
     job.signal(0, SIGUSR1);
     const Outcome outcome = job.wait();
@@ -160,6 +160,32 @@ TEST_F(Faults, AFrozenRankEndsTheJobAndIsNamed) {
   }
 }
 
+TEST_F(Faults, AHungFileSystemEndsTheJobWithTheRanksNameAndItResumes) {
+  const ScopedVariable deadline("GPTQ_RANK_TIMEOUT", "1");
+  for (const int ranks : {0, 2}) {
+    fs::remove_all(at("out"));
+    fs::remove_all(at("unbroken"));
+    quantize("unbroken", "", ranks);
+    const Outcome outcome =
+        Job(at(""), ranks > 0 ? mpirun() + " -np 2" : "", "env",
+            fmt::format("LD_PRELOAD='{}' HUNG_FILE=layer-0003 '{}' {}", GPTQ_HUNG_DISK, program_, kCommand))
+            .wait();
+    EXPECT_EQ(outcome.code, 1);
+    EXPECT_THAT(outcome.errors(), ElementsAre(AllOf(HasSubstr("rank 0 ("), HasSubstr(" s for a file system"))))
+        << outcome.log;
+    EXPECT_EQ(quantize("out", "", ranks)["resumed_layers"], 3);
+    EXPECT_TRUE(weights_of("out") == weights_of("unbroken"));
+  }
+}
+
+TEST_F(Faults, ASlowPipeIsNoHungFileSystem) {
+  const ScopedVariable deadline("GPTQ_RANK_TIMEOUT", "1");
+  const Outcome outcome = shell(fmt::format(
+      "mkfifo slow.jsonl; (sleep 4; cat tokens.jsonl >slow.jsonl) & '{}' eval model --text slow.jsonl --windows 1",
+      program_));
+  EXPECT_EQ(outcome.code, 0) << outcome.log;
+}
+
 TEST_F(Faults, ASlowRankDoesNotCountAsFrozen) {
   const ScopedVariable deadline("GPTQ_RANK_TIMEOUT", "2");
   // Rank 1 has no sample, and waits all the while that the root works through the only one.
@@ -215,8 +241,7 @@ TEST_F(Faults, NoDamageToAnyCheckpointFileChangesTheResult) {
       const Outcome outcome = run(kCommand);
       ASSERT_EQ(outcome.code, 0) << damage << ' ' << name << outcome.log;
       EXPECT_TRUE(weights_of("out") == weights_of("unbroken")) << damage << ' ' << name;
-      EXPECT_TRUE(damage != "cut" || name == "lock" || outcome.log.find(name + " is damaged") != std::string::npos)
-          << name;
+      EXPECT_TRUE(damage != "cut" || name == "lock" || outcome.log.contains(name + " is damaged")) << name;
     }
   }
 }
@@ -246,7 +271,7 @@ TEST_F(Faults, AKillAtAnyMomentEndsInTheSameBytes) {
   const int kills = setting == nullptr ? 12 : std::stoi(setting);
   write_model(tiny_llama({{"num_hidden_layers", 8}}), at("model"));
   const std::string command = "quantize model --samples 24 --seq-len 128 --json -o ";
-  std::mt19937 random(5);  // NOLINT(cert-msc51-cpp)
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed)
   std::map<std::string, int> moments;
   for (const int ranks : {0, 2, 3}) {
     const std::string unbroken = "unbroken" + std::to_string(ranks);
@@ -268,7 +293,7 @@ TEST_F(Faults, AKillAtAnyMomentEndsInTheSameBytes) {
                 : fs::exists(at("out/checkpoint/job.h5")) ? "layers"
                                                           : "calibration"];
       EXPECT_TRUE(!looks_whole || (weights_of("out") == weights_of(unbroken) && fs::exists(at("out/tokenizer.json"))));
-      ASSERT_TRUE(eventually([&] { return run("status out --json").output.find("running") == std::string::npos; }));
+      ASSERT_TRUE(eventually([&] { return !run("status out --json").output.contains("running"); }));
       const Outcome outcome = run(command + "out", ranks);
       ASSERT_EQ(outcome.code, 0) << outcome.log;
       ASSERT_TRUE(weights_of("out") == weights_of(unbroken)) << ranks << " ranks, kill " << kill;

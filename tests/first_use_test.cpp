@@ -77,9 +77,7 @@ TEST(ClusterFaults, AreEachNamedWithWhatToDo) {
   EXPECT_THAT(faults_with([](Surroundings& seen) { seen.allowed_cpus = 1; }), ElementsAre(HasSubstr("--bind-to none")));
   EXPECT_THAT(faults_with([](Surroundings& seen) { seen.shared_memory = 64 * kMiB; }),
               ElementsAre(HasSubstr("--shm-size")));
-  EXPECT_THAT(faults_with([](Surroundings& seen) {
-                seen.folders = {{"--scratch", "/small"}};
-              }),
+  EXPECT_THAT(faults_with([](Surroundings& seen) { seen.folders = {{"--scratch", "/small"}}; }),
               ElementsAre(AllOf(HasSubstr("/small"), HasSubstr("--scratch"))));
 }
 

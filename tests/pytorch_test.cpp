@@ -51,7 +51,7 @@ TEST_F(Pytorch, CodeAndCutFilesAreRefused) {
 }
 
 TEST(Readers, TakeOrRefuseEveryMutatedFile) {
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp)
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const char* name :
        {"pytorch/zip.bin", "pytorch/legacy.bin", "pytorch/expected.safetensors", "tokenizers/llama3/tokenizer.json"}) {
     const std::string intact = read_file(fixtures() / name);

@@ -67,7 +67,7 @@ class Solver : public testing::Test {
 
   std::unique_ptr<Backend> backend_ = make_cpu_backend(2);
   RowSharing alone_;
-  std::mt19937 random_{3};  // NOLINT(cert-msc51-cpp)
+  std::mt19937 random_{3};  // NOLINT(bugprone-random-generator-seed)
 };
 
 double rounded(double weight, double scale, Grid grid) {
@@ -77,7 +77,7 @@ double rounded(double weight, double scale, Grid grid) {
 /// GPTQ as the paper has it, on the inverse Hessian, with our damping, order and scales.
 Doubles textbook_gptq(Doubles weights, Doubles hessian, const Doubles& scales, Grid grid) {
   std::vector<Index> order(hessian.rows());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::sort(order, std::greater(), [&](Index i) { return hessian(i, i); });
   const double median = hessian(order[(order.size() - 1) / 2], order[(order.size() - 1) / 2]);
   hessian.diagonal().array() += 0.1 * (hessian.diagonal().array() + 0.01 * median);
@@ -118,7 +118,7 @@ TEST_F(Solver, GivesTheCodesOfTheTextbookAlgorithm) {
 Doubles papers_gptq(Doubles weights, Doubles hessian, Grid grid, bool act_order) {
   const Index n = hessian.rows();
   std::vector<Index> order(n);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   if (act_order) std::ranges::sort(order, std::greater(), [&](Index i) { return hessian(i, i); });
   weights = weights(Eigen::all, order).eval();
   hessian = hessian(order, order).eval();

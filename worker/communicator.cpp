@@ -2,6 +2,7 @@
 
 #include "kernels/module.h"
 #include "worker/nccl_module.h"
+#include "worker/watchdog.h"
 
 namespace gptq {
 namespace {
@@ -55,9 +56,11 @@ std::unique_ptr<Communicator> make_mpi_communicator(const World& world, Backend&
 
 std::unique_ptr<Communicator> make_nccl_communicator(const World& world, Backend& backend) {
   void* make = module_symbol("libgptq-dist-nccl.so", "gptq_make_nccl_communicator");
-  const NcclSetup setup{world.rank(), world.size(), backend.queue(),
+  const NcclSetup setup{world.rank(), world.size(), backend, Activity::of_process(),
                         [&](const std::string& id) { return world.broadcast(id); }};
-  return std::unique_ptr<Communicator>(reinterpret_cast<decltype(&gptq_make_nccl_communicator)>(make)(setup));
+  std::unique_ptr<Communicator> communicator(reinterpret_cast<decltype(&gptq_make_nccl_communicator)>(make)(setup));
+  world.watchdog().watch(communicator->link());
+  return communicator;
 }
 
 }  // namespace gptq

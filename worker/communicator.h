@@ -2,6 +2,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/row_sharing.h"
+#include "worker/link.h"
 #include "worker/world.h"
 
 namespace gptq {
@@ -16,6 +17,8 @@ class Communicator : public RowSharing {
   [[nodiscard]] int size() const final { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
   [[nodiscard]] virtual std::string name() const { return "none"; }
+  /// Null where every failure shows in the call that meets it.
+  [[nodiscard]] virtual std::shared_ptr<Link> link() const { return nullptr; }
 
   virtual void broadcast_from(int /*owner*/, DeviceView /*matrix*/) {}
   void broadcast(DeviceView matrix) { broadcast_from(0, matrix); }

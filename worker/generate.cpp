@@ -24,8 +24,7 @@ void keep_nucleus(std::vector<float>& logits, Sampling sampling) {
     least = heap.back();
     left -= weight(least);
   }
-  std::ranges::replace_if(
-      logits, [&](float logit) { return logit < least; }, -INFINITY);
+  std::ranges::replace_if(logits, [&](float logit) { return logit < least; }, -INFINITY);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "kernels/activity.h"
 #include "worker/communicator.h"
 
 namespace gptq {
@@ -9,7 +10,8 @@ namespace gptq {
 struct NcclSetup {
   int rank;
   int size;
-  void* stream;  ///< The back end's, whose GPU is the calling thread's current one.
+  Backend& backend;  ///< Its GPU is the calling thread's current one.
+  Activity& activity;
   std::function<std::string(const std::string&)> broadcast;
 };
 

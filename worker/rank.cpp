@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "kernels/conformance/reference.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/error.h"
 #include "kernels/gpus.h"
@@ -47,14 +48,11 @@ void warn_of_idle_cores(const Rank& rank) {
   }
 }
 
-void try_collective(Worker worker) {
-  worker.backend.reserve(Arena::kAlignment);
-  const std::vector<double> count = worker.sum({1});
-  worker.backend.reserve(0);
-  if (count[0] != worker.ranks.size()) {
-    throw Error("{} is broken: a one from each of {} ranks summed to {}", worker.ranks.name(), worker.ranks.size(),
-                count[0]);
-  }
+/// Collective: how many ranks give the same name as this one, and whether any two at all do.
+std::pair<int, bool> count_alike(const World& world, const std::string& name) {
+  std::vector<std::string> names = world.all_gather(name);
+  std::ranges::sort(names);
+  return {std::ranges::count(names, name), std::ranges::adjacent_find(names) != names.end()};
 }
 
 }  // namespace
@@ -78,37 +76,57 @@ int share_of_cores(const std::vector<int>& own, const std::vector<std::vector<in
   return std::max(1, static_cast<int>(share + 1e-6));
 }
 
+void check_collectives(Worker worker) try {
+  constexpr Index kWidth = 1000;
+  const Index rank = worker.ranks.rank();
+  const Index size = worker.ranks.size();
+  worker.backend.reserve(4 * size * kWidth * size_of(DType::f32));
+  conformance::Fixture fixture(worker.backend);
+  const auto matrix = [&](const auto& entry) {
+    return conformance::Dense(size, kWidth, [&](Index row, Index col) { return static_cast<double>(entry(row, col)); });
+  };
+  const auto own = matrix([&](Index row, Index col) { return (rank + 1) * (row + col); });
+  const std::array copies{fixture.put(own), fixture.put(own), fixture.put(own)};
+  worker.ranks.broadcast(copies[0]);
+  worker.ranks.sum(copies[1]);
+  worker.ranks.all_gather(copies[2]);
+  fixture.expect(copies[0], matrix([&](Index row, Index col) { return row + col; }), 0, "broadcast");
+  fixture.expect(copies[1], matrix([&](Index row, Index col) { return size * (size + 1) / 2 * (row + col); }), 1e-6,
+                 "sum");
+  fixture.expect(copies[2], matrix([&](Index row, Index col) { return (row + 1) * (row + col); }), 0, "all-gather");
+} catch (const Error& error) {
+  throw Error("{} is broken: {}", worker.ranks.name(), error.what());
+}
+
 Rank open_rank(const World& world, std::optional<DeviceKind> wanted) {
   const Neighbours neighbours = meet_neighbours(world);
   Rank rank{.threads = choose_threads(neighbours), .ranks_on_host = static_cast<int>(neighbours.cpus.size())};
 
-  const std::vector<std::string> gpus = wanted == DeviceKind::cpu ? std::vector<std::string>() : visible_gpus();
+  const std::vector<Gpu> gpus = wanted == DeviceKind::cpu ? std::vector<Gpu>() : visible_gpus();
   if (wanted == DeviceKind::cuda && gpus.empty()) throw InputError("--device cuda was given, but there is no GPU");
-  const int number = gpus.empty() ? 0 : neighbours.local_rank % static_cast<int>(gpus.size());
-  // Like NCCL, we take ranks with different values of NCCL_HOSTID to be on different hosts.
-  const char* host_name = std::getenv("NCCL_HOSTID");
-  const std::string card =
-      gpus.empty() ? "" : fmt::format("{} {} {}", world.host(), host_name == nullptr ? "" : host_name, gpus[number]);
-  std::vector<std::string> cards = world.all_gather(card);
-  if (std::ranges::any_of(cards, [&](const std::string& other) { return other.empty() != card.empty(); })) {
+  if (count_alike(world, gpus.empty() ? "cpu" : "gpu").first != world.size()) {
     throw InputError(
         "some ranks have a GPU and others have none. Start ranks only where there are GPUs, or pass --device cpu.");
   }
-  rank.ranks_on_device = static_cast<int>(std::ranges::count(cards, card));
-  std::ranges::sort(cards);
-  const bool own_cards = !card.empty() && std::ranges::adjacent_find(cards) == cards.end();
+  const int number = gpus.empty() ? 0 : neighbours.local_rank % static_cast<int>(gpus.size());
+  const Gpu gpu = gpus.empty() ? Gpu{} : gpus[number];
+  rank.ranks_on_device = count_alike(world, fmt::format("{} {}", world.host(), gpu.uuid)).first;
+  // NCCL refuses two ranks on one card of one host, even on different MIG instances. NCCL_HOSTID renames a host for it.
+  const char* host_name = std::getenv("NCCL_HOSTID");
+  const bool shares_card =
+      count_alike(world, fmt::format("{} {} {}", world.host(), host_name == nullptr ? "" : host_name, gpu.bus_id))
+          .second;
 
   try {
-    rank.backend = card.empty() ? make_cpu_backend(rank.threads) : open_gpu(number);
+    rank.backend = gpus.empty() ? make_cpu_backend(rank.threads) : open_gpu(number);
   } catch (const std::exception& error) {
     throw Error("the GPU cannot be used: {} (--device cpu does without it)", error.what());
   }
-  if (card.empty()) warn_of_idle_cores(rank);
-  // NCCL refuses two ranks on one card.
-  rank.communicator = world.size() == 1 ? std::make_unique<Communicator>()
-                      : own_cards       ? make_nccl_communicator(world, *rank.backend)
-                                        : make_mpi_communicator(world, *rank.backend);
-  try_collective(rank.worker());
+  if (gpus.empty()) warn_of_idle_cores(rank);
+  rank.communicator = world.size() == 1             ? std::make_unique<Communicator>()
+                      : gpus.empty() || shares_card ? make_mpi_communicator(world, *rank.backend)
+                                                    : make_nccl_communicator(world, *rank.backend);
+  if (world.size() > 1) check_collectives(rank.worker());
   return rank;
 }
 

@@ -25,8 +25,12 @@ struct Rank {
 };
 
 /// Collective. With no `wanted` kind, a GPU if there is one. Ranks on a host take its GPUs in turn, whether each sees
-/// them all or only its own. A small sum is tried over the ranks, so that a broken link shows before any work.
+/// them all or only its own. The collectives are checked, so that a broken link shows before any work.
 Rank open_rank(const World& world, std::optional<DeviceKind> wanted);
+
+/// Collective: runs each collective on values that tell the ranks apart, and throws an Error if one is wrong. The back
+/// end must hold no matrices.
+void check_collectives(Worker worker);
 
 /// The threads for a rank that may run on `own`, on a host whose ranks (itself included) may run on `all`.
 int share_of_cores(const std::vector<int>& own, const std::vector<std::vector<int>>& all, std::optional<double> quota);

@@ -10,30 +10,16 @@
 #include "model/json.h"
 #include "storage/folder_lock.h"
 #include "storage/pause.h"
+#include "worker/watchdog.h"
 #include "worker/world.h"
 
 namespace gptq {
 namespace {
 
-using namespace std::chrono_literals;
-
-// Silence is counted in the thread's own ticks, so a job that is suspended as a whole finds nobody missing.
-constexpr auto kTick = 100ms;
-constexpr int kTicksPerSecond = 1s / kTick;
 constexpr int kTicksPerBeat = 3;
 
 /// Last words are sent under this tag plus the exit code, and so is the order to leave.
 enum Tag : int { kBeat = 0, kLastWords = 256, kLeave = 512 };
-
-int deadline_seconds() {
-  const char* setting = std::getenv("GPTQ_RANK_TIMEOUT");
-  if (setting == nullptr) return 60;
-  char* end = nullptr;
-  const long seconds = std::strtol(setting, &end, 10);
-  if (*end != '\0' || seconds < 1 || seconds > 86400)
-    throw InputError("GPTQ_RANK_TIMEOUT is '{}', but must be from 1 to 86400 seconds", setting);
-  return static_cast<int>(seconds);
-}
 
 /// Ranks that agree on this mean the same process by the same number.
 std::string process_namespace(const World& world) {
@@ -44,9 +30,9 @@ std::string process_namespace(const World& world) {
 
 }  // namespace
 
-Watch::Watch(const World& world) : rank_(world.rank()) {
+Watch::Watch(const World& world, int deadline_seconds)
+    : rank_(world.rank()), watchdog_(world.watchdog()), deadline_seconds_(deadline_seconds) {
   MPI_Comm_dup(MPI_COMM_WORLD, &channel_);
-  deadline_seconds_ = std::stoi(world.broadcast(world.is_root() ? std::to_string(deadline_seconds()) : ""));
   std::vector<std::string> namespaces;
   for (const std::string& text : world.all_gather(Json{host_name(), getpid(), process_namespace(world)}.dump())) {
     const Json peer = Json::parse(text);
@@ -65,6 +51,7 @@ void Watch::run(const std::stop_token& stop) {
     read_messages();
     exchange_beats();
     check_neighbour();
+    check_deadlock();
   }
 }
 
@@ -79,8 +66,9 @@ void Watch::read_messages() {
     std::string text(length, ' ');
     MPI_Recv(text.data(), length, MPI_CHAR, status.MPI_SOURCE, status.MPI_TAG, channel_, MPI_STATUS_IGNORE);
     peers_[status.MPI_SOURCE].silent_ticks = 0;
-    if (status.MPI_TAG >= kLeave) std::_Exit(status.MPI_TAG - kLeave);
+    if (status.MPI_TAG >= kLeave) leave(status.MPI_TAG - kLeave);
     if (status.MPI_TAG >= kLastWords) end_from_here(status.MPI_TAG - kLastWords, text);
+    peers_[status.MPI_SOURCE].stuck_in = text.empty() ? std::nullopt : std::optional(std::stoll(text));
   }
 }
 
@@ -90,7 +78,7 @@ void Watch::exchange_beats() {
   const int patience = (deadline_seconds_ + std::max(0, 2 * (rank_ - 1))) * kTicksPerSecond;
   for (int other = 0; other < std::ssize(peers_); ++other) {
     if ((other == 0) == (rank_ == 0)) continue;
-    if (beats) send(other, kBeat, "");
+    if (beats) send(other, kBeat, beat_);
     if (++peers_[other].silent_ticks > patience)
       report_lost(other, fmt::format("has not answered for {} s", patience / kTicksPerSecond));
   }
@@ -102,16 +90,29 @@ void Watch::check_neighbour() {
   if (++neighbour_missing_ticks_ > 3) report_lost(*neighbour_, "has died");
 }
 
+// Where all ranks wait for each other, a link has hung. The rank that has come least far is the one that it holds.
+void Watch::check_deadlock() {
+  const std::optional<int> seconds = watchdog_.overdue_seconds();
+  std::optional<std::int64_t>& own = peers_[rank_].stuck_in;
+  own = seconds.transform([](int /*seconds*/) { return Activity::of_process().ended(Awaited::ranks); });
+  beat_ = own ? std::to_string(*own) : "";
+  if (rank_ != 0 || !seconds ||
+      !std::ranges::all_of(peers_, [](const Peer& peer) { return peer.stuck_in.has_value(); }))
+    return;
+  report_lost(static_cast<int>(std::ranges::min_element(peers_, {}, &Peer::stuck_in) - peers_.begin()),
+              fmt::format("hangs in a collective, and all ranks have waited for it for {} s", *seconds));
+}
+
 void Watch::send(int rank, int tag, const std::string& text) const {
-  // Never waited for, as the rank may be frozen. Only last words have a text, and their sender never returns.
+  // Never waited for, as the rank may be frozen. A beat is short enough to be copied at once, and the
+  // sender of last words never returns.
   MPI_Request request{};
   MPI_Isend(text.data(), static_cast<int>(text.size()), MPI_CHAR, rank, tag, channel_, &request);
   MPI_Request_free(&request);
 }
 
 void Watch::report_lost(int rank, const std::string& how) const {
-  const std::string message =
-      fmt::format("rank {} (process {} on {}) {}", rank, peers_[rank].process, peers_[rank].host, how);
+  const std::string message = fmt::format("{} {}", name_of_rank(rank, peers_[rank].process, peers_[rank].host), how);
   rank == 0 ? end_from_here(kExitFailure, message) : end_job(kExitFailure, message);
 }
 
@@ -124,7 +125,7 @@ void Watch::end_job(int code, const std::string& message) const {
       MPI_Status status;
       for (const int ordered : {kExitFailure, kExitBadInput, kExitStopped}) {
         MPI_Iprobe(MPI_ANY_SOURCE, kLeave + ordered, channel_, &arrived, &status);
-        if (arrived != 0) std::_Exit(ordered);
+        if (arrived != 0) leave(ordered);
       }
     }
   }
@@ -137,7 +138,13 @@ void Watch::end_from_here(int code, const std::string& message) const {
     if (other != rank_) send(other, kLeave + code, "");
   }
   std::this_thread::sleep_for(3 * kTick);
+  watchdog_.abort_link();
   if (code == kExitFailure) MPI_Abort(MPI_COMM_WORLD, code);  // has the launcher kill a rank that cannot leave
+  std::_Exit(code);
+}
+
+void Watch::leave(int code) const {
+  watchdog_.abort_link();
   std::_Exit(code);
 }
 

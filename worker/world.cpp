@@ -2,15 +2,19 @@
 
 #include <mpi.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
+#include <future>
 #include <mutex>
 #include <thread>
 
 #include "kernels/error.h"
 #include "kernels/integers.h"
+#include "storage/folder_lock.h"
 #include "worker/watch.h"
+#include "worker/watchdog.h"
 
 // MPI's default error handler ends the job, so its calls are not checked.
 
@@ -40,19 +44,43 @@ void refuse_separate_programs() {
   }
 }
 
+int patience_seconds() {
+  const char* setting = std::getenv("GPTQ_RANK_TIMEOUT");
+  if (setting == nullptr) return 60;
+  char* end = nullptr;
+  const long seconds = std::strtol(setting, &end, 10);
+  if (*end != '\0' || seconds < 1 || seconds > 86400)
+    throw InputError("GPTQ_RANK_TIMEOUT is '{}', but must be from 1 to 86400 seconds", setting);
+  return static_cast<int>(seconds);
+}
+
 }  // namespace
 
 void log_last_words(int code, const std::string& message) {
   static std::mutex only_once;
   only_once.lock();
-  spdlog::log(code == kExitStopped ? spdlog::level::info : spdlog::level::err, "{}", message);
+  std::packaged_task<void()> log(
+      [=] { spdlog::log(code == kExitStopped ? spdlog::level::info : spdlog::level::err, "{}", message); });
+  const std::future<void> done = log.get_future();
+  std::thread(std::move(log)).detach();
+  done.wait_for(5s);
+}
+
+std::string name_of_rank(int rank, int process, const std::string& host) {
+  return fmt::format("rank {} (process {} on {})", rank, process, host);
 }
 
 World::World() {
-  if (!has_launcher()) {
-    refuse_separate_programs();
-    return;
-  }
+  if (has_launcher()) start_mpi();
+  if (size_ == 1) refuse_separate_programs();
+  const int patience = std::stoi(broadcast(is_root() ? std::to_string(patience_seconds()) : ""));
+  watchdog_ = std::make_unique<Watchdog>(patience, size_ == 1, [this](const std::string& fault) {
+    end_now(kExitFailure, fmt::format("{} {}", name_of_rank(rank_, getpid(), host_name()), fault));
+  });
+  if (size_ > 1) watch_ = std::make_unique<Watch>(*this, patience);
+}
+
+void World::start_mpi() {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
   if (provided != MPI_THREAD_MULTIPLE) throw Error("this MPI library lacks MPI_THREAD_MULTIPLE");
@@ -62,19 +90,19 @@ World::World() {
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &neighbours);
   MPI_Allreduce(&rank_, &host_, 1, MPI_INT, MPI_MIN, neighbours);
   MPI_Comm_free(&neighbours);
-  if (size_ == 1) refuse_separate_programs();
-  if (size_ > 1) watch_ = std::make_unique<Watch>(*this);
 }
 
 World::~World() {
   if (!has_launcher()) return;
   barrier();  // the watch must last until no rank can fail any more
   watch_.reset();
+  watchdog_.reset();
   MPI_Finalize();
 }
 
 std::string World::broadcast(std::string text) const {
   if (size_ == 1) return text;
+  const Wait wait(Awaited::ranks);
   Index length = std::ssize(text);
   MPI_Request request{};
   MPI_Ibcast(&length, 1, MPI_INT64_T, 0, MPI_COMM_WORLD, &request);
@@ -88,6 +116,7 @@ std::string World::broadcast(std::string text) const {
 
 std::vector<std::string> World::all_gather(const std::string& text) const {
   if (size_ == 1) return {text};
+  const Wait wait(Awaited::ranks);
   const Index length = std::ssize(text);
   std::vector<Index> lengths(size_);
   MPI_Allgather(&length, 1, MPI_INT64_T, lengths.data(), 1, MPI_INT64_T, MPI_COMM_WORLD);
@@ -102,6 +131,7 @@ std::vector<std::string> World::all_gather(const std::string& text) const {
 void World::broadcast(std::span<std::byte> bytes, int root) const {
   if (size_ == 1) return;
   for (const Range piece : pieces_of({0, std::ssize(bytes)}, kLargestMessage)) {
+    const Wait wait(Awaited::ranks);
     MPI_Bcast(&bytes[piece.begin], static_cast<int>(piece.size()), MPI_BYTE, root, MPI_COMM_WORLD);
   }
 }
@@ -109,18 +139,22 @@ void World::broadcast(std::span<std::byte> bytes, int root) const {
 void World::sum(std::span<float> values) const {
   if (size_ == 1) return;
   for (const Range piece : pieces_of({0, std::ssize(values)}, kLargestMessage / Index{sizeof(float)})) {
+    const Wait wait(Awaited::ranks);
     MPI_Allreduce(MPI_IN_PLACE, &values[piece.begin], static_cast<int>(piece.size()), MPI_FLOAT, MPI_SUM,
                   MPI_COMM_WORLD);
   }
 }
 
 void World::send(std::span<const std::byte> bytes, int receiver) const {
-  for (const Range piece : pieces_of({0, std::ssize(bytes)}, kLargestMessage))
+  for (const Range piece : pieces_of({0, std::ssize(bytes)}, kLargestMessage)) {
+    const Wait wait(Awaited::ranks);
     MPI_Send(&bytes[piece.begin], static_cast<int>(piece.size()), MPI_BYTE, receiver, 0, MPI_COMM_WORLD);
+  }
 }
 
 void World::receive(std::span<std::byte> bytes, int sender) const {
   for (const Range piece : pieces_of({0, std::ssize(bytes)}, kLargestMessage)) {
+    const Wait wait(Awaited::ranks);
     MPI_Recv(&bytes[piece.begin], static_cast<int>(piece.size()), MPI_BYTE, sender, 0, MPI_COMM_WORLD,
              MPI_STATUS_IGNORE);
   }
@@ -136,6 +170,7 @@ void World::fail(int code, const std::string& message) const {
 void World::end_now(int code, const std::string& message) const {
   if (watch_) watch_->end_job(code, message);
   log_last_words(code, message);
+  watchdog_->abort_link();
   std::_Exit(code);
 }
 

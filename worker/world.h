@@ -8,13 +8,18 @@
 namespace gptq {
 
 class Watch;
+class Watchdog;
 
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitStopped = 75;  ///< On request, and the same command resumes.
 
-/// Logs why the process ends. A second thread that comes with another reason waits for that end.
+/// Logs why the process ends, and gives up on a log that hangs. A second thread that comes with another reason waits
+/// for that end.
 void log_last_words(int code, const std::string& message);
+
+/// Such as "rank 2 (process 4711 on node7)".
+std::string name_of_rank(int rank, int process, const std::string& host);
 
 /// The processes of one job, and their collectives on host memory. Under a launcher this is MPI. Without one it is
 /// this process alone, and MPI is never started. One thread calls the collectives, in the same order on all ranks.
@@ -30,6 +35,7 @@ class World {
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
   /// The same number on all ranks that share memory.
   [[nodiscard]] int host() const { return host_; }
+  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
 
   /// From the root. The others sleep rather than spin while they wait, since the root may be downloading.
   [[nodiscard]] std::string broadcast(std::string text) const;
@@ -50,9 +56,12 @@ class World {
   [[noreturn]] void end_now(int code, const std::string& message) const;
 
  private:
+  void start_mpi();
+
   int rank_ = 0;
   int size_ = 1;
   int host_ = 0;
+  std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Watch> watch_;  // only where there are several ranks
 };
 

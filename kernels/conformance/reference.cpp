@@ -95,7 +95,7 @@ Dense Fixture::integers(Index rows, Index cols, int low, int high) {
 
 Dense Fixture::permutation(Index size) {
   std::vector<int> order(size);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::shuffle(order, random_);
   return {1, size, [&](Index /*row*/, Index col) { return order[col]; }};
 }

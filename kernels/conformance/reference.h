@@ -61,7 +61,7 @@ class Fixture {
 
  private:
   Backend& backend_;
-  std::mt19937 random_{1};  // NOLINT(cert-msc51-cpp): a failure must repeat
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   std::vector<DeviceMatrix> kept_;
 };
 

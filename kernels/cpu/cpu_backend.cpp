@@ -1,5 +1,6 @@
 #include "kernels/cpu/cpu_backend.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -22,9 +23,8 @@ HostView on_host(DeviceView view) {
 }
 
 void convert_in_parallel(HostView source, HostView target) {
-  parallel_rows(source.rows, source.cols, [&](Index row) {
-    convert(source.row_block({row, row + 1}), target.row_block({row, row + 1}));
-  });
+  parallel_rows(source.rows, source.cols,
+                [&](Index row) { convert(source.row_block({row, row + 1}), target.row_block({row, row + 1})); });
 }
 
 class CpuBackend final : public Backend {
@@ -69,8 +69,8 @@ class CpuBackend final : public Backend {
     parallel_for(std::ssize(strips), 1, [&](Index i) { rows_.transpose(source, order, target, strips[i]); });
   }
 
-  void blend(const Blend& blend) override {
-    parallel_rows(blend.a.rows, blend.a.cols, [&](Index row) { rows_.blend(blend, row); });
+  void blend(const Blend& terms) override {
+    parallel_rows(terms.a.rows, terms.a.cols, [&](Index row) { rows_.blend(terms, row); });
   }
 
   void add_column_squares(DeviceView x, DeviceView sums) override {
@@ -194,7 +194,10 @@ class CpuBackend final : public Backend {
     void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) throw Error("out of memory: the system refused {} MiB", ceil_div(bytes, kMiB));
     madvise(block, bytes, MADV_HUGEPAGE);  // a hint: wide matrices miss the TLB on every row otherwise
-    return {static_cast<std::byte*>(block), [bytes](std::byte* start) { munmap(start, bytes); }};
+    return {static_cast<std::byte*>(block), [bytes](std::byte* start) {
+              ASAN_UNPOISON_MEMORY_REGION(start, bytes);  // or the next mapping here would inherit the guards
+              munmap(start, bytes);
+            }};
   }
 
   int threads_;

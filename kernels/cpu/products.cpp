@@ -88,13 +88,7 @@ RoughKernel rough_kernel_for(const Product& p) {
 
 /// The part of one item of `whole` that makes the given rows and columns of c. `only_upper` is as in RoughKernel.
 void multiply_tile(const Product& whole, Index item, Range rows, Range cols, bool only_upper = false) {
-  Product tile = whole;
-  tile.a.data = whole.a.at(item * whole.a_step);
-  tile.b.data = whole.b.at(item * whole.b_step);
-  tile.c.data = whole.c.at(item * whole.c_step);
-  tile.a = whole.transpose_a ? tile.a.col_block(rows) : tile.a.row_block(rows);
-  tile.b = whole.transpose_b ? tile.b.row_block(cols) : tile.b.col_block(cols);
-  tile.c = tile.c.block(rows, cols);
+  const Product tile = whole.part({item, item + 1}, rows, cols);
   if (tile.c.empty()) return;
   if (const RoughKernel rough = rough_kernel_for(whole)) {
     rough(tile, only_upper);

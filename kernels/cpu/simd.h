@@ -3,6 +3,7 @@
 // The CPU's inner loops, compiled for each instruction set and chosen at run time. Each call does one task's worth of
 // work on the calling thread; the back end spreads the tasks over the cores.
 
+#include "kernels/integers.h"
 #include "kernels/operations.h"
 
 namespace gptq::cpu {

@@ -2,14 +2,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include <stdexcept>
-#include <string>
-
 namespace gptq::cuda {
 
-inline void check(cudaError_t status, const char* doing) {
-  if (status != cudaSuccess)
-    throw std::runtime_error(std::string("CUDA failed to ") + doing + ": " + cudaGetErrorString(status));
-}
+/// Throws an Error, such as "CUDA failed to `doing`: out of memory", unless the call succeeded.
+void check(cudaError_t status, const char* doing);
 
 }  // namespace gptq::cuda

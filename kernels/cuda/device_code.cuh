@@ -82,7 +82,9 @@ __device__ float row_sum(Index count, Term term) {
 
 template <class... Parameters, class... Arguments>
 void launch(cudaStream_t stream, void (*kernel)(Parameters...), Index blocks, int threads, Arguments... arguments) {
+  constexpr Index kLargestGrid = 0x7FFFFFFF;
   if (blocks == 0) return;
+  if (blocks > kLargestGrid) check(cudaErrorInvalidConfiguration, "launch a kernel");
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(threads);

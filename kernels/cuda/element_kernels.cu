@@ -61,7 +61,20 @@ void for_each_head(cudaStream_t stream, const Heads& heads, Index members, Funct
          static_cast<unsigned>(heads.layout.kv_heads), static_cast<unsigned>(members), function);
 }
 
+template <class Bits>
+void copy_as(cudaStream_t stream, DeviceView source, DeviceView target) {
+  for_each_element(stream, target.rows, target.cols,
+                   [=] __device__(Index row, Index col) { *target.at<Bits>(row, col) = *source.at<Bits>(row, col); });
+}
+
 }  // namespace
+
+void copy(cudaStream_t stream, DeviceView source, DeviceView target) {
+  const Index size = size_of(target.type);
+  (size == 1   ? copy_as<std::uint8_t>
+   : size == 2 ? copy_as<std::uint16_t>
+               : copy_as<std::uint32_t>)(stream, source, target);
+}
 
 void convert(cudaStream_t stream, DeviceView source, DeviceView target) {
   for_each_element(stream, target.rows, target.cols,

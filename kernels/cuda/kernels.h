@@ -8,6 +8,8 @@
 
 namespace gptq::cuda {
 
+/// Of one type, bit for bit.
+void copy(cudaStream_t stream, DeviceView source, DeviceView target);
 void convert(cudaStream_t stream, DeviceView source, DeviceView target);
 void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target);
 void blend(cudaStream_t stream, const Blend& terms);

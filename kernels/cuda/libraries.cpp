@@ -2,7 +2,9 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/limits.h"
 #include "kernels/error.h"
+#include "kernels/integers.h"
 
 namespace gptq::cuda {
 namespace {
@@ -28,7 +30,7 @@ cublasOperation_t operation(bool transposed) {
   return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
-/// One side of a matrix always fits an int; only element counts do not.
+/// Only for sizes that limits.h has checked.
 int side(Index length) {
   return static_cast<int>(length);
 }
@@ -59,14 +61,25 @@ Libraries::Libraries(cudaStream_t stream)
   check(cusolverDnSetStream(solver, stream), "take a stream");
 }
 
+void clear(cudaStream_t stream, DeviceView target) {
+  if (target.empty()) return;
+  check_pitch(target.rows, target.row_bytes(), target.stride_bytes());
+  cuda::check(target.contiguous()
+                  ? cudaMemsetAsync(target.data, 0, target.bytes(), stream)
+                  : cudaMemset2DAsync(target.data, target.stride_bytes(), 0, target.row_bytes(), target.rows, stream),
+              "clear memory");
+}
+
+void Libraries::multiply(const Product& product) {
+  if (!product.c.empty()) for_each_piece(product, [this](const Product& piece) { multiply_piece(piece); });
+}
+
 // cᵀ = op(b)ᵀ · op(a)ᵀ
-void Libraries::multiply(const Product& p) {
-  if (p.c.empty()) return;
+void Libraries::multiply_piece(const Product& p) {
+  check_limits(p);
   if (p.depth() == 0) {
-    for (Index item = 0; item < p.batch && p.update == Update::assign; ++item) {
-      cuda::check(cudaMemset2DAsync(p.c.at(item * p.c_step), p.c.stride_bytes(), 0, p.c.row_bytes(), p.c.rows, stream_),
-                  "clear memory");
-    }
+    for (Index item = 0; item < p.batch && p.update == Update::assign; ++item)
+      clear(stream_, p.c.row_block({item * p.c_step, item * p.c_step + p.c.rows}));
     return;
   }
   const float alpha = p.update == Update::subtract ? -1 : 1;
@@ -82,22 +95,13 @@ void Libraries::multiply(const Product& p) {
         "multiply matrices");
 }
 
-// Tensor cores have no SYRK, so the triangle is cut into strips. Each wastes half of its square on the diagonal, but
-// must be tall enough to fill the GPU.
 void Libraries::accumulate_gram(DeviceView x, DeviceView h, Precision precision) {
-  for (const Range rows : pieces_of({0, h.rows}, h.rows > 16384 ? 2048 : 1024)) {
-    const Range cols{rows.begin, h.cols};
-    multiply({.a = x.col_block(rows),
-              .b = x.col_block(cols),
-              .c = h.block(rows, cols),
-              .transpose_a = true,
-              .update = Update::add,
-              .precision = precision});
-  }
+  for (const Product& strip : gram_strips(x, h, precision)) multiply(strip);
 }
 
 // Our lower L is their upper U = Lᵀ, and (below · L⁻ᵀ)ᵀ = U⁻ᵀ · belowᵀ.
 void Libraries::factor_panel(DeviceView tile, DeviceView below) {
+  check_panel_limits(tile, below);
   int floats = 0;
   check(cusolverDnSpotrf_bufferSize(solver_.get(), CUBLAS_FILL_MODE_UPPER, side(tile.rows), tile.at<float>(0),
                                     side(tile.stride), &floats),

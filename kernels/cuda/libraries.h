@@ -12,6 +12,9 @@ namespace gptq::cuda {
 /// cudaMalloc, freed with the last copy of the pointer.
 std::shared_ptr<std::byte> device_memory(Index bytes);
 
+/// Backend::zero.
+void clear(cudaStream_t stream, DeviceView target);
+
 /// The operations that cuBLAS and cuSOLVER do, with the contracts of Backend.
 /// Both are column-major: to them each of our matrices is its own transpose.
 class Libraries {
@@ -23,6 +26,8 @@ class Libraries {
   void factor_panel(DeviceView tile, DeviceView below);
 
  private:
+  void multiply_piece(const Product& p);
+
   cudaStream_t stream_;
   std::shared_ptr<std::byte> blas_workspace_;
   std::shared_ptr<std::byte> solver_workspace_;

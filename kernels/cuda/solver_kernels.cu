@@ -26,8 +26,8 @@ __device__ void keep(const Sweep& block, Index j, Index output, Rounded rounded)
   *block.codes.at<std::uint8_t>(*block.order.at<std::int32_t>(0, j), output) = static_cast<std::uint8_t>(rounded.code);
 }
 
-/// The whole block of inputs in one launch. The loops are unrolled so that every input's pending feedback stays in a
-/// register, and L comes from shared memory, one broadcast for the whole warp.
+/// The whole block of inputs in one launch. L comes from shared memory, one broadcast for the whole warp, and each
+/// weight there is replaced by its error once it is rounded.
 __global__ void sweep_kernel(Sweep block) {
   __shared__ float factor[kSteps][kSteps];
   __shared__ float weights[kSteps][kSweepThreads];
@@ -38,12 +38,11 @@ __global__ void sweep_kernel(Sweep block) {
   static_assert(kSweepThreads == kSteps, "each thread loads one column of L");
 
   // Everything is fetched before the chain of dependent steps starts, so no step waits for memory.
-  float feedback[kSteps];
-  float lowest[kSteps];  // shared memory is full
+  float feedback[kSteps];  // shared memory is full, so these two wait in the L1 cache
+  float lowest[kSteps];
   std::uint64_t pruned = 0;
-#pragma unroll
-  for (int j = 0; j < kSteps; ++j) {
-    if (j >= steps) continue;
+#pragma unroll 4
+  for (int j = 0; j < steps; ++j) {
     factor[j][lane] = lane <= j ? *block.factor.at<float>(j, lane) : 0;
     weights[j][lane] = *block.weights.at<float>(j, output);
     const Levels levels = levels_of(block, j, output);
@@ -54,14 +53,14 @@ __global__ void sweep_kernel(Sweep block) {
   }
   __syncthreads();
 
-#pragma unroll
-  for (int j = kSteps - 1; j >= 0; --j) {
-    if (j >= steps) continue;
-    const Rounded rounded = round_weight(weights[j][lane], feedback[j] * (1 / factor[j][j]),
-                                         (pruned >> j & 1U) == 0 ? 1 : 0, {scales[j][lane], lowest[j]}, block.grid);
+  for (int j = steps - 1; j >= 0; --j) {
+    float sum = feedback[j];
+#pragma unroll 8
+    for (int i = steps - 1; i > j; --i) sum = fmaf(weights[i][lane], factor[i][j], sum);
+    const Rounded rounded = round_weight(weights[j][lane], sum * (1 / factor[j][j]), (pruned >> j & 1U) == 0 ? 1 : 0,
+                                         {scales[j][lane], lowest[j]}, block.grid);
     keep(block, j, output, rounded);
-#pragma unroll
-    for (int i = 0; i < j; ++i) feedback[i] = fmaf(rounded.error, factor[j][i], feedback[i]);
+    weights[j][lane] = rounded.error;
   }
 }
 

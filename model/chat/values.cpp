@@ -120,7 +120,7 @@ Value apply_operator(const std::string& name, const Value& left, const Value& ri
   if (name == "~") return value_of(text_of(left) + text_of(right));
   if (name == "in") {
     if (!right) return value_of(false);
-    if (right->is_string()) return value_of(string_in(right).find(string_in(left)) != std::string::npos);
+    if (right->is_string()) return value_of(string_in(right).contains(string_in(left)));
     return value_of(right->is_object() ? right->contains(string_in(left))
                                        : left && std::find(right->begin(), right->end(), *left) != right->end());
   }

@@ -56,7 +56,7 @@ void PreTokenizer::add_steps(const Json& description) {
     steps_.push_back({.pattern = Pattern(R"(\s+)"), .matches = Matches::removed});
   } else if (type == "Metaspace") {
     const std::string mark = description.at("replacement");
-    if (mark.size() > 4 || mark.find(' ') != std::string::npos)
+    if (mark.size() > 4 || mark.contains(' '))
       throw InputError("the replacement for a space must be another character");
     const std::string scheme =
         description.value("prepend_scheme", description.value("add_prefix_space", true) ? "always" : "never");

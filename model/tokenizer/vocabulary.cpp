@@ -8,7 +8,7 @@ namespace gptq {
 
 Vocabulary::Vocabulary(const Json& description)
     : byte_level_(std::ranges::any_of(std::array{"decoder", "pre_tokenizer"}, [&](const char* part) {
-        return description.value(part, Json()).dump().find("ByteLevel") != std::string::npos;
+        return description.value(part, Json()).dump().contains("ByteLevel");
       })) {
   const Json& pieces = description.at("model").at("vocab");
   for (const auto& [key, value] : pieces.items()) {

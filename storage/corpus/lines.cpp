@@ -4,6 +4,7 @@
 
 #include <system_error>
 
+#include "kernels/activity.h"
 #include "kernels/error.h"
 #include "model/tokenizer/unicode.h"
 
@@ -14,10 +15,20 @@ constexpr Index kLongestLine = 256 * kMiB;
 constexpr Index kReadBytes = 256 * Index{1024};
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
+/// A pipe's writer may take any time, so the watchdog must not take that for a file system that hangs.
+template <class Call>
+auto with_patience_for_pipes(const fs::path& path, Call call) {
+  std::optional<Wait> wait;
+  if (std::error_code unknown; fs::is_other(path, unknown)) wait.emplace(Awaited::input);
+  return call();
+}
+
 }  // namespace
 
 Lines::Lines(const fs::path& path, Index limit)
-    : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose), limit_(limit) {
+    : path_(path),
+      file_(with_patience_for_pipes(path, [&] { return gzopen(path.c_str(), "rbe"); }), gzclose),
+      limit_(limit) {
   if (!file_) throw InputError("cannot read {}: {}", path, std::generic_category().message(errno));
 }
 
@@ -32,7 +43,7 @@ bool Lines::fill() {
   }
   const Index wanted = std::min(kReadBytes, limit_);
   buffer_.resize(kept + wanted);
-  const int count = gzread(file_.get(), &buffer_[kept], wanted);
+  const int count = with_patience_for_pipes(path_, [&] { return gzread(file_.get(), &buffer_[kept], wanted); });
   int status = Z_OK;
   const char* message = gzerror(file_.get(), &status);
   if (count < wanted && status != Z_OK) throw InputError("cannot read {}", message);  // zlib names the file
@@ -58,7 +69,7 @@ std::string_view Lines::next() {
     buffer_[end - 2] = '\n';
     line.remove_suffix(1);
   }
-  if (!is_utf8(line) || line.find('\0') != std::string::npos) {
+  if (!is_utf8(line) || line.contains('\0')) {
     throw InputError("{}: this is not UTF-8 text. Save the file as UTF-8.", place());
   }
   return line;

@@ -52,7 +52,7 @@ class TextFile final : public Records {
     for (; has_more() && rest_.front() != '{'; rest_.remove_prefix(1)) {
       if (in_list_ && rest_.front() == ']') {
         in_list_ = false;
-      } else if (kSpaces.find(rest_.front()) == std::string::npos && !(in_list_ && rest_.front() == ',')) {
+      } else if (!kSpaces.contains(rest_.front()) && !(in_list_ && rest_.front() == ',')) {
         throw InputError("{}: expected a JSON list of objects", lines_.place());
       }
     }

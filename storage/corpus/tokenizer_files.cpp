@@ -117,7 +117,7 @@ Description from_sentencepiece(ModelFiles& files, const std::string& file) {
       description["model"]["vocab"][model->IdToPiece(id)] = static_cast<std::uint32_t>(id);
   }
   return {description, name_in(files, file), [model](std::string_view text, Tokens& tokens) {
-            std::ranges::copy(model->EncodeAsIds({text.data(), text.size()}), std::back_inserter(tokens));
+            tokens.append_range(model->EncodeAsIds({text.data(), text.size()}));
           }};
 }
 

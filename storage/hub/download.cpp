@@ -7,6 +7,7 @@
 #include <charconv>
 #include <regex>
 
+#include "kernels/activity.h"
 #include "storage/hub/hub.h"
 
 namespace gptq {
@@ -62,8 +63,10 @@ bool complete(const RemoteFile& remote, const fs::path& partial) {
   const File file = File::open_for_writing(partial);
   ContentHash hash(remote);
   Index done = file.size();
-  for (const Range piece : pieces_of({0, done}, 4 * kMiB))
+  for (const Range piece : pieces_of({0, done}, 4 * kMiB)) {
     hash.add(bytes_of(file.read_string(piece.begin, piece.size())));
+    Activity::of_process().pulse();
+  }
 
   const Index step = std::max(remote.length / 10, kGiB / 2);
   const auto append = [&](std::span<const std::byte> bytes) {

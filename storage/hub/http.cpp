@@ -7,6 +7,7 @@
 #include <memory>
 #include <thread>
 
+#include "kernels/activity.h"
 #include "storage/file.h"
 
 namespace gptq::http {
@@ -102,6 +103,7 @@ class Exchange {
 
   static int on_progress(void* self, curl_off_t /*total*/, curl_off_t /*now*/, curl_off_t /*up_total*/,
                          curl_off_t /*up*/) {
+    Activity::of_process().pulse();  // libcurl has its own deadline for a server that stalls
     const auto* cancelled = static_cast<Exchange*>(self)->request_.cancelled;
     return cancelled != nullptr && *cancelled ? 1 : 0;
   }

@@ -26,7 +26,7 @@ void copy_contents(const fs::path& from, const fs::path& to) {
 void report_left_out(const ModelFiles& files, const std::vector<std::string>& copied) {
   std::set<std::string> folders;
   for (const std::string& file : files.list()) {
-    if (file.find('/') != std::string::npos && !std::ranges::binary_search(copied, file))
+    if (file.contains('/') && !std::ranges::binary_search(copied, file))
       folders.insert(file.substr(0, file.find('/') + 1));
   }
   if (!folders.empty()) spdlog::info("Not copied from the source model: {}", fmt::join(folders, ", "));
@@ -36,8 +36,8 @@ void report_left_out(const ModelFiles& files, const std::vector<std::string>& co
 void remove_model(const fs::path& folder) {
   remove_durably(folder / "config.json");
   for (const std::string& file : list_files(folder)) {
-    const bool is_shard = file.starts_with("model") && file.find('/') == std::string::npos &&
-                          file.find(".safetensors") != std::string::npos && is_weight_file(file);
+    const bool is_shard =
+        file.starts_with("model") && !file.contains('/') && file.contains(".safetensors") && is_weight_file(file);
     if (is_shard || file == "quantize_config.json") fs::remove(folder / file);
   }
 }
@@ -48,7 +48,7 @@ std::vector<std::string> side_files(const ModelFiles& files) {
   static const std::set<std::string> rewritten{"config.json", "quantize_config.json", "checkpoint"};
   std::vector<std::string> chosen;
   for (const std::string& file : files.list()) {
-    const bool in_reach = file.find('/') == std::string::npos || file.starts_with("additional_chat_templates/");
+    const bool in_reach = !file.contains('/') || file.starts_with("additional_chat_templates/");
     if (in_reach && !file.starts_with('.') && !is_weight_file(file) && !rewritten.contains(file))
       chosen.push_back(file);
   }

@@ -205,7 +205,7 @@ TensorTable read_legacy_form(const Bytes& file) {
 TensorTable read_pytorch_header(const Bytes& file) {
   const std::string start = file.read_string(0, 32);
   if (start.starts_with("PK\x03\x04")) return read_zip_form(file);
-  if (start.find(kLegacyMagic) != std::string::npos) return read_legacy_form(file);
+  if (start.contains(kLegacyMagic)) return read_legacy_form(file);
   throw InputError("{} is not a file that torch.save wrote", file.name());
 }
 

@@ -1,11 +1,10 @@
-// cuBLAS and cuSOLVER, column-major as their manuals define them, and NCCL over MPI.
+// cuBLAS and cuSOLVER, column-major as their manuals define them.
 
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cusolverDn.h>
-#include <mpi.h>
-#include <nccl.h>
+#include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
 #include <bit>
@@ -23,11 +22,6 @@ struct cusolverDnContext {
   cudaStream_t stream = nullptr;
 };
 
-struct ncclComm {
-  int rank;
-  int size;
-};
-
 namespace {
 
 float element(const void* matrix, cudaDataType type, long long index) {
@@ -42,31 +36,36 @@ void set_element(void* matrix, cudaDataType type, long long index, float value) 
   if (type == CUDA_R_16BF) static_cast<__nv_bfloat16*>(matrix)[index] = __float2bfloat16_rn(value);
 }
 
-/// `count` vectors of `depth` elements, each contiguous.
-std::vector<float> vectors_of(const void* matrix, cudaDataType type, long long first, long long vector_step,
-                              long long depth_step, long long count, long long depth, bool as_tf32) {
-  std::vector<float> values;
-  for (long long i = 0; i < count * depth; ++i) {
-    const float value = element(matrix, type, first + i / depth * vector_step + i % depth * depth_step);
-    values.push_back(as_tf32 ? std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1FFFU)
-                             : value);
+/// A column-major matrix with no gaps.
+std::vector<float> compact(const void* matrix, cudaDataType type, long long first, long long rows, long long cols,
+                           long long stride, bool as_tf32) {
+  std::vector<float> values(rows * cols);
+  for (long long col = 0; col < cols; ++col) {
+    for (long long row = 0; row < rows; ++row) {
+      const float value = element(matrix, type, first + col * stride + row);
+      values[col * rows + row] =
+          as_tf32 ? std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1FFFU) : value;
+    }
   }
   return values;
 }
 
-ncclResult_t enqueue_collective(ncclComm_t ranks, cudaStream_t stream, bool in_place,
-                                const std::function<void()>& collective) {
-  if (!in_place) return ncclInvalidArgument;
-  if (ranks->size > 1) emulator::enqueue(stream, collective);
-  return cudaStreamSynchronize(stream) == cudaSuccess ? ncclSuccess
-                                                      : ncclInternalError;  // MPI needs one order on all ranks
+bool is_operand(const void* matrix, cudaDataType type, long long rows, long long cols, long long stride,
+                long long last_item = 0) {
+  return stride >= std::max(rows, 1LL) &&
+         emulator::is_on_device(matrix, (last_item + (cols - 1) * stride + rows) * (type == CUDA_R_32F ? 4 : 2));
+}
+
+template <class Status>
+Status launch(const char* identity, cudaStream_t stream, Status failure, std::function<void()> work) {
+  return emulator::launch(stream, identity, std::move(work)) == cudaSuccess ? Status{} : failure;
 }
 
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the libraries' names
 // clang-format off
-const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "invalid value"; }
+const char* cublasGetStatusString(cublasStatus_t status) { return status == CUBLAS_STATUS_EXECUTION_FAILED ? "execution failed" : "not supported"; }
 cublasStatus_t cublasCreate(cublasHandle_t* handle) { *handle = new cublasContext; return CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasDestroy(cublasHandle_t handle) { delete handle; return CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) { handle->stream = stream; return CUBLAS_STATUS_SUCCESS; }
@@ -75,10 +74,6 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*
 cusolverStatus_t cusolverDnCreate(cusolverDnHandle_t* handle) { *handle = new cusolverDnContext; return CUSOLVER_STATUS_SUCCESS; }
 cusolverStatus_t cusolverDnDestroy(cusolverDnHandle_t handle) { delete handle; return CUSOLVER_STATUS_SUCCESS; }
 cusolverStatus_t cusolverDnSetStream(cusolverDnHandle_t handle, cudaStream_t stream) { handle->stream = stream; return CUSOLVER_STATUS_SUCCESS; }
-const char* ncclGetErrorString(ncclResult_t /*result*/) { return "invalid argument"; }
-const char* ncclGetLastError(ncclComm_t /*ranks*/) { return ""; }
-ncclResult_t ncclGetUniqueId(ncclUniqueId* id) { std::ranges::fill(id->internal, 'x'); id->internal[5] = 0; return ncclSuccess; }
-ncclResult_t ncclCommDestroy(ncclComm_t ranks) { delete ranks; return ncclSuccess; }
 // clang-format on
 
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
@@ -89,24 +84,40 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           cublasGemmAlgo_t /*algorithm*/) {
   const bool plain_a = op_a == CUBLAS_OP_N;
   const bool plain_b = op_b == CUBLAS_OP_N;
-  const bool as_tf32 = arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32;
-  if (lda < (plain_a ? m : k) || ldb < (plain_b ? k : n) || ldc < m) return CUBLAS_STATUS_INVALID_VALUE;
-  if (a_type != b_type || (c_type != a_type && c_type != CUDA_R_32F) || (as_tf32 && a_type != CUDA_R_32F))
+  const bool has_ampere_types = emulator::capability() >= 80;
+  const bool asks_for_tf32 = arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32;
+  const bool as_tf32 = asks_for_tf32 && has_ampere_types;
+  const int a_rows = plain_a ? m : k;
+  const int a_cols = plain_a ? k : m;
+  const int b_rows = plain_b ? k : n;
+  const int b_cols = plain_b ? n : k;
+  if (!is_operand(a, a_type, a_rows, a_cols, lda, (batch - 1) * a_stride) ||
+      !is_operand(b, b_type, b_rows, b_cols, ldb, (batch - 1) * b_stride) ||
+      !is_operand(c, c_type, m, n, ldc, (batch - 1) * c_stride)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  if (a_type != b_type || (c_type != a_type && c_type != CUDA_R_32F) || (asks_for_tf32 && a_type != CUDA_R_32F) ||
+      (a_type == CUDA_R_16BF && !has_ampere_types)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  emulator::enqueue(
-      handle->stream, [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
-        for (long long item = 0; item < batch; ++item) {
-          const auto rows = vectors_of(a, a_type, item * a_stride, plain_a ? 1 : lda, plain_a ? lda : 1, m, k, as_tf32);
-          const auto cols = vectors_of(b, b_type, item * b_stride, plain_b ? ldb : 1, plain_b ? 1 : ldb, n, k, as_tf32);
-          for (long long entry = 0; entry < static_cast<long long>(m) * n; ++entry) {
-            float sum = 0;
-            for (long long step = 0; step < k; ++step) sum += rows[entry % m * k + step] * cols[entry / m * k + step];
-            const long long at = item * c_stride + entry % m + entry / m * ldc;
-            set_element(c, c_type, at, scale * sum + (kept == 0 ? 0 : kept * element(c, c_type, at)));
-          }
+  }
+  const float scale = *static_cast<const float*>(alpha);
+  const float kept = *static_cast<const float*>(beta);
+  return launch("gemm", handle->stream, CUBLAS_STATUS_EXECUTION_FAILED, [=] {
+    std::vector<float> sums(static_cast<std::size_t>(m) * n);
+    for (long long item = 0; item < batch; ++item) {
+      const auto left = compact(a, a_type, item * a_stride, a_rows, a_cols, lda, as_tf32);
+      const auto right = compact(b, b_type, item * b_stride, b_rows, b_cols, ldb, as_tf32);
+      // oneDNN is row-major, so it is asked for the transpose.
+      dnnl_sgemm(plain_b ? 'N' : 'T', plain_a ? 'N' : 'T', n, m, k, scale, right.data(), b_rows, left.data(), a_rows, 0,
+                 sums.data(), m);
+      for (long long col = 0; col < n; ++col) {
+        for (long long row = 0; row < m; ++row) {
+          const long long at = item * c_stride + row + col * ldc;
+          set_element(c, c_type, at, sums[col * m + row] + (kept == 0 ? 0 : kept * element(c, c_type, at)));
         }
-      });
-  return CUBLAS_STATUS_SUCCESS;
+      }
+    }
+  });
 }
 
 // Solves Uᵀ · X = alpha · B.
@@ -117,7 +128,9 @@ cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasF
       diagonal != CUBLAS_DIAG_NON_UNIT) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  emulator::enqueue(handle->stream, [=, scale = *alpha] {
+  if (!is_operand(u, CUDA_R_32F, m, m, ldu) || !is_operand(b, CUDA_R_32F, m, n, ldb))
+    return CUBLAS_STATUS_INVALID_VALUE;
+  return launch("trsm", handle->stream, CUBLAS_STATUS_EXECUTION_FAILED, [=, scale = *alpha] {
     for (long long col = 0; col < n; ++col) {
       for (long long i = 0; i < m; ++i) {
         float rest = scale * b[i + col * ldb];
@@ -126,7 +139,6 @@ cublasStatus_t cublasStrsm(cublasHandle_t handle, cublasSideMode_t side, cublasF
       }
     }
   });
-  return CUBLAS_STATUS_SUCCESS;
 }
 
 cusolverStatus_t cusolverDnSpotrf_bufferSize(cusolverDnHandle_t /*handle*/, cublasFillMode_t /*fill*/, int n,
@@ -138,8 +150,10 @@ cusolverStatus_t cusolverDnSpotrf_bufferSize(cusolverDnHandle_t /*handle*/, cubl
 // A = Uᵀ · U
 cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t fill, int n, float* a, int lda,
                                   float* /*workspace*/, int /*floats*/, int* status) {
-  if (fill != CUBLAS_FILL_MODE_UPPER || lda < n) return CUSOLVER_STATUS_INVALID_VALUE;
-  emulator::enqueue(handle->stream, [=] {
+  if (fill != CUBLAS_FILL_MODE_UPPER || !is_operand(a, CUDA_R_32F, n, n, lda) ||
+      !emulator::is_on_device(status, sizeof(int)))
+    return CUSOLVER_STATUS_INVALID_VALUE;
+  return launch("potrf", handle->stream, CUSOLVER_STATUS_EXECUTION_FAILED, [=] {
     *status = 0;
     for (long long col = 0; col < n && *status == 0; ++col) {
       for (long long i = 0; i <= col; ++i) {
@@ -152,31 +166,5 @@ cusolverStatus_t cusolverDnSpotrf(cusolverDnHandle_t handle, cublasFillMode_t fi
       }
     }
   });
-  return CUSOLVER_STATUS_SUCCESS;
-}
-
-ncclResult_t ncclCommInitRank(ncclComm_t* ranks, int size, ncclUniqueId id, int rank) {
-  *ranks = new ncclComm{rank, size};
-  return id.internal[NCCL_UNIQUE_ID_BYTES - 1] == 'x' ? ncclSuccess : ncclInvalidArgument;
-}
-
-ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclDataType_t type, int root,
-                           ncclComm_t ranks, cudaStream_t stream) {
-  return enqueue_collective(ranks, stream, source == target && type == ncclUint8,
-                            [=] { MPI_Bcast(target, static_cast<int>(count), MPI_BYTE, root, MPI_COMM_WORLD); });
-}
-
-ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type, ncclRedOp_t operation,
-                           ncclComm_t ranks, cudaStream_t stream) {
-  return enqueue_collective(ranks, stream, source == target && type == ncclFloat32 && operation == ncclSum, [=] {
-    MPI_Allreduce(MPI_IN_PLACE, target, static_cast<int>(count), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-  });
-}
-
-ncclResult_t ncclAllGather(const void* source, void* target, size_t count, ncclDataType_t type, ncclComm_t ranks,
-                           cudaStream_t stream) {
-  return enqueue_collective(
-      ranks, stream, source == static_cast<char*>(target) + ranks->rank * count && type == ncclUint8,
-      [=] { MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, target, static_cast<int>(count), MPI_BYTE, MPI_COMM_WORLD); });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

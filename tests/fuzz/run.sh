@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Fuzzes the readers of PyTorch files, safetensors and tokenizer.json with libFuzzer, under ASan and UBSan.
-# Usage: tests/fuzz/run.sh [SECONDS for each reader]. Needs Debian's clang and libclang-rt-dev.
+# Usage: tests/fuzz/run.sh [SECONDS for each reader]. Needs Debian's clang-22 and libclang-rt-22-dev.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=build/fuzz
 mkdir -p $work/{pytorch,safetensors,tokenizer}
 # shellcheck disable=SC2046
-clang++ -std=c++20 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I. -DPCRE2_CODE_UNIT_WIDTH=8 \
+clang++-22 -std=c++23 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I. -DPCRE2_CODE_UNIT_WIDTH=8 \
   tests/fuzz/readers.cpp model/json.cpp model/tokenizer/*.cpp storage/file.cpp \
   storage/weights/{pickle,pytorch,safetensors,tensor_info,zip}.cpp \
   $(pkg-config --libs fmt libpcre2-8 libutf8proc zlib) -o $work/fuzzer

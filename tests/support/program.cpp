@@ -27,7 +27,7 @@ std::string WithProgram::mpirun() {
 
 Outcome WithProgram::shell(const std::string& command) const {
   const std::string line = fmt::format("cd '{}' && ({}) </dev/null >.output 2>.log", at(""), command);
-  const int status = std::system(line.c_str());  // NOLINT(cert-env33-c): the tests' own commands
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): the tests' own commands
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(at(".output")), read_file(at(".log"))};
 }
 

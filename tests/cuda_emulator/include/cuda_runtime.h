@@ -23,13 +23,13 @@ inline float __int_as_float(int bits) {
   return std::bit_cast<float>(bits);
 }
 
-void __syncthreads();
+void __syncthreads(int line = __builtin_LINE());
 float __shfl_xor_sync(unsigned lanes, float value, int distance);
 
-cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+cudaError_t emulate_launch(const cudaLaunchConfig_t& config, const void* identity, const std::function<void()>& thread);
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments... arguments) {
-  return emulate_launch(*config, [=] { kernel(arguments...); });
+  return emulate_launch(*config, reinterpret_cast<const void*>(kernel), [=] { kernel(arguments...); });
 }

@@ -1,0 +1,11 @@
+#include "kernels/cuda/check.h"
+
+#include "kernels/error.h"
+
+namespace gptq::cuda {
+
+void check(cudaError_t status, const char* doing) {
+  if (status != cudaSuccess) throw Error("CUDA failed to {}: {}", doing, cudaGetErrorString(status));
+}
+
+}  // namespace gptq::cuda
