@@ -155,7 +155,9 @@ def print_peer(bench: Bench, python: str, result: Json, plan: Json) -> None:
 
 
 def print_scaling(bench: Bench) -> None:
-    one, two = (bench.quantize(launcher_of(bench.programs, ranks, "core"), {"OMP_NUM_THREADS": "1"})["wall"] for ranks in (1, 2))
+    one, two = (
+        bench.quantize(launcher_of(bench.programs, ranks, "core"), {"OMP_NUM_THREADS": "1"})["wall"] for ranks in (1, 2)
+    )
     print(f"One core a rank: {one:.1f} s on one rank, {two:.1f} s on two, which is {one / two:.2f}x as quick.")
 
 

@@ -35,7 +35,8 @@ Index widest_input(const Architecture& model) {
 }
 
 Index window_length(std::optional<Index> asked, Index otherwise, Index context) {
-  if (asked > context) throw InputError("--seq-len is {}, but the model's context is {} tokens", *asked, context);
+  if (asked > context)
+    throw InputError("--seq-len is {}, but the model's context is {} tokens", asked.value(), context);
   return asked.value_or(std::min(otherwise, context));
 }
 

@@ -29,6 +29,7 @@ Rule make_rule(const std::string& option, const std::string& pattern, std::optio
 
 std::vector<Rule> rules_of(const QuantizeOptions& options) {
   std::vector<Rule> rules;
+  rules.reserve(options.skip.size() + options.overrides.size());
   for (const std::string& pattern : options.skip)
     rules.push_back(make_rule(fmt::format("--skip '{}'", pattern), pattern, {}));
   for (const std::string& text : options.overrides) {
@@ -171,7 +172,7 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     // What is never negative has no use for a sign.
     grid->inputs.asymmetric =
         usual.inputs.rounds() && !usual.floating && uses_relu && stages[i % stages.size()].after == Then::activate;
-    if (chosen[i] != nullptr) grid->bits = chosen[i]->bits.value();
+    if (chosen[i] != nullptr) grid.value().bits = chosen[i]->bits.value();
     check_grid(*grid, stages[i % stages.size()], model);
     // Widths that fill whole words at 3 bits do so at any number of bits.
     if (options.target_bits && chosen[i] == nullptr)
@@ -207,7 +208,7 @@ OrderedJson deciding_options(const QuantizeOptions& options, const Architecture&
     settings.erase("--bits");
   }
   if (!options.activations.empty()) settings["--activations"] = options.activations;
-  if (options.activation_bits.value_or(8) != 8) settings["--activation-bits"] = *options.activation_bits;
+  if (options.activation_bits.value_or(8) != 8) settings["--activation-bits"] = options.activation_bits.value();
   if (options.refit) settings[*options.refit ? "--refit" : "--no-refit"] = true;
   if (options.sparsity > 0)
     settings["--sparsity"] = options.two_of_four ? OrderedJson("2:4") : OrderedJson(options.sparsity);

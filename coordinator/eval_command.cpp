@@ -70,9 +70,9 @@ void run(const World& world, const EvalOptions& options) {
   std::deque<TestWindows> windows;
   for (const Protocol& protocol : world.is_root() ? protocols : std::vector<Protocol>{})
     windows.emplace_back(options, protocol, models.files(), limits, session.resources);
-  std::vector<OrderedJson> results;
+  std::vector<OrderedJson> results(protocols.size());
   for (std::size_t i = 0; i < protocols.size(); ++i)
-    results.push_back(score_rounds(session, models, windows.empty() ? nullptr : &windows[i]));
+    results[i] = score_rounds(session, models, windows.empty() ? nullptr : &windows[i]);
 
   if (!world.is_root()) return;
   OrderedJson by_protocol;

@@ -178,7 +178,7 @@ class QuantizeRun {
   }
 
   void print_result() {
-    const std::string output = root_->checkpoint().output();
+    const std::string output = root_.value().checkpoint().output();
     result_.update({{"output", output},
                     {"layers", job_.model.layers},
                     {"resumed_layers", resumed_layers()},

@@ -79,7 +79,7 @@ void TestWindows::cut_text(const EvalOptions& options, Protocol protocol, Corpus
   protocol.most_windows = options.windows.value_or(protocol.most_windows);
   if (protocol.stride > 0) protocol.stride = options.stride.value_or(protocol.stride);
   if (protocol.stride > 0 && options.stride > protocol.length)
-    throw InputError("--stride is {}, but a window has only {} tokens", *options.stride, protocol.length);
+    throw InputError("--stride is {}, but a window has only {} tokens", options.stride.value(), protocol.length);
   cut_windows(text, tokenizer, protocol, [&](Tokens window, Index skipped) { add(std::move(window), skipped); });
 }
 

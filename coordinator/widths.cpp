@@ -35,15 +35,15 @@ ModelForm share_bits(ModelForm form, const Architecture& model, const std::vecto
     const auto grids = std::span(form.grids[unit.layer]).subspan(unit.stages.begin, unit.stages.size());
     if (!grids[0]) continue;
     if (!settled[unit.layer * stages.size() + unit.stages.begin]) {
-      const double size = (losses.empty() ? 1 : std::max(losses[i], 1e-12)) / relative_loss(grids[0]->bits);
+      const double size = (losses.empty() ? 1 : std::max(losses[i], 1e-12)) / relative_loss(grids[0].value().bits);
       for (const auto& [from, to] : {std::pair{2, 3}, {3, 4}, {4, 8}}) {
         const Index cost = (to - from) * unit.weights;
         widenings.push_back(
             {grids, from, to, cost, size * (relative_loss(from) - relative_loss(to)) / static_cast<double>(cost)});
       }
-      for (auto& grid : grids) grid->bits = 2;
+      for (auto& grid : grids) grid.value().bits = 2;
     }
-    spare += (target - grids[0]->bits) * static_cast<double>(unit.weights);
+    spare += (target - grids[0].value().bits) * static_cast<double>(unit.weights);
   }
   if (spare < 0)
     throw InputError("--target-bits {} is out of reach: with --override, the least is {:.2f}", target,
@@ -51,8 +51,8 @@ ModelForm share_bits(ModelForm form, const Architecture& model, const std::vecto
 
   std::ranges::stable_sort(widenings, std::greater(), &Widening::gain_per_bit);
   for (const Widening& step : widenings) {
-    if (step.grids[0]->bits != step.from || static_cast<double>(step.cost) > spare) continue;
-    for (auto& grid : step.grids) grid->bits = step.to;
+    if (step.grids[0].value().bits != step.from || static_cast<double>(step.cost) > spare) continue;
+    for (auto& grid : step.grids) grid.value().bits = step.to;
     spare -= static_cast<double>(step.cost);
   }
   return form;

@@ -1,28 +1,12 @@
 #include "kernels/backend.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
+#include "kernels/guards.h"
 
 namespace gptq {
-namespace {
 
-// All matrices lie in one block, where AddressSanitizer would not see one overrun into the next. So in such a build
-// only the matrices in use may be touched, and a gap follows each.
-#ifdef __SANITIZE_ADDRESS__
-constexpr Index kGuardBytes = Arena::kAlignment;
-#else
-constexpr Index kGuardBytes = 0;
-#endif
-
-}  // namespace
-
-void Backend::set_in_use([[maybe_unused]] Index offset, [[maybe_unused]] Index bytes, [[maybe_unused]] bool in_use) {
-#ifdef __SANITIZE_ADDRESS__
-  after_queued_work([start = block_.get() + offset, bytes, in_use] {
-    (in_use ? __asan_unpoison_memory_region : __asan_poison_memory_region)(start, bytes);
-  });
-#endif
+void Backend::set_in_use(Index offset, Index bytes, bool in_use) {
+  if constexpr (kGuardBytes > 0)
+    after_queued_work(std::bind_front(set_addressable, block_.get() + offset, bytes, in_use));
 }
 
 void Backend::reserve(Index bytes) {

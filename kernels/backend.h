@@ -26,8 +26,8 @@ struct DeviceTraits {
   /// The rows of a matrix in as few even slabs as that allows.
   [[nodiscard]] std::vector<Range> slabs(Index rows, Index cols) const {
     const Index count = ceil_div(rows * cols, slab_elements);
-    std::vector<Range> parts;
-    for (Index slab = 0; slab < count; ++slab) parts.push_back(share_of(rows, slab, count, kOutputPadding));
+    std::vector<Range> parts(count);
+    for (Index slab = 0; slab < count; ++slab) parts[slab] = share_of(rows, slab, count, kOutputPadding);
     return parts;
   }
 
@@ -102,9 +102,7 @@ class Backend {
   /// Waits for everything queued.
   virtual void synchronize() = 0;
   /// Queues an action, which may run on another thread and must not call the back end.
-  virtual void after_queued_work(std::function<void()> action) {
-    action();
-  }  // NOLINT(performance-unnecessary-value-param)
+  virtual void after_queued_work(const std::function<void()>& action) { action(); }
 
   virtual void zero(DeviceView target) = 0;
   /// The same shape, and either the same type or two float types. Rounds to nearest.

@@ -28,7 +28,7 @@ class RehearsalBackend final : public Backend {
   /// Results that the host looks at are all ones, which pass every check on them.
   std::unique_ptr<Transfer> download(DeviceView source, HostView target) override;
   void synchronize() override {}
-  void after_queued_work(std::function<void()> /*action*/) override {}
+  void after_queued_work(const std::function<void()>& /*action*/) override {}
 
   void zero(DeviceView target) override;
   void copy(DeviceView source, DeviceView target) override;

@@ -31,7 +31,7 @@ struct View {
 
   template <class T = std::byte>
   [[nodiscard]] constexpr T* at(Index row, Index col = 0) const {
-    return static_cast<T*>(static_cast<void*>(data + (row * stride + col) * size_of(type)));
+    return reinterpret_cast<T*>(data + (row * stride + col) * size_of(type));
   }
 
   [[nodiscard]] constexpr View block(Range row_range, Range col_range) const {

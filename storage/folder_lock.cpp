@@ -66,7 +66,7 @@ FolderLock::~FolderLock() {
   renewer_ = {};
   try {
     if (!lost_) write_record(path_, "");
-  } catch (const Error&) {  // the lease then runs out by itself
+  } catch (const Error&) {  // Ignored: the lease then runs out by itself
   }
 }
 
@@ -88,7 +88,8 @@ void FolderLock::keep_renewing(const std::stop_token& stop) {
       lost_ = !read_record(path_).starts_with(name_);
       if (lost_) return;
       renew(beat);
-    } catch (const Error&) {  // a file system that is away for a moment; the job's own writes report a lasting fault
+    } catch (const Error&) {
+      // Ignored: the file system may be away for a moment. The job's own writes report a lasting fault.
     }
   }
 }

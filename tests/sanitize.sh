@@ -16,7 +16,7 @@ case ${1:-} in
     ;;
   *) echo "Usage: $0 address|thread" >&2 && exit 2 ;;
 esac
-cmake -S . -B "build/$1" -G Ninja -DGPTQ_TESTS=ON -DGPTQ_CUDA=$cuda -DCMAKE_CUDA_ARCHITECTURES=90-virtual \
+cmake -S . -B "build/$1" -G Ninja -DGPTQ_TESTS=ON -DGPTQ_CUDA="$cuda" -DCMAKE_CUDA_ARCHITECTURES=90-virtual \
   -DGPTQ_STATIC_LIBSTDCXX=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 $flags"
 cmake --build "build/$1" --parallel "$(nproc)"
 # Open MPI leaks in plug-ins that are unloaded before they can be named. The emulator switches stacks, and one test

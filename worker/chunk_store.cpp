@@ -93,7 +93,7 @@ void ChunkPass::put_back(Index chunk) {
 void ChunkPass::settle(Slot& slot) {
   slot.transfer.reset();
   if (const auto chunk = std::exchange(slot.unwritten, std::nullopt))
-    store_.on_disk_->write(disk_offset(*chunk), host_view(*chunk).span());
+    store_.on_disk_.value().write(disk_offset(*chunk), host_view(*chunk).span());
 }
 
 }  // namespace gptq

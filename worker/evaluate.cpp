@@ -22,9 +22,9 @@ std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scor
 Scores evaluate(Worker worker, std::span<const ModelToScore> models, std::span<WeightFeed* const> feeds,
                 const Windows& windows, const Placement& placement, const std::function<void()>& after_layer) {
   constexpr Index kLogitRows = 256;
-  std::vector<std::unique_ptr<HiddenStates>> states;
+  std::vector<std::unique_ptr<HiddenStates>> states(models.size());
   for (std::size_t i = 0; i < models.size(); ++i)
-    states.push_back(run_layers(worker, models[i], windows.samples, placement, *feeds[i], after_layer));
+    states[i] = run_layers(worker, models[i], windows.samples, placement, *feeds[i], after_layer);
   std::deque<Logits> logits;
   for (std::size_t i = 0; i < models.size(); ++i) {
     const Architecture& model = models[i].model;

@@ -19,7 +19,7 @@ namespace {
 constexpr int kTicksPerBeat = 3;
 
 /// Last words are sent under this tag plus the exit code, and so is the order to leave.
-enum Tag : int { kBeat = 0, kLastWords = 256, kLeave = 512 };
+enum Tag : std::uint16_t { kBeat = 0, kLastWords = 256, kLeave = 512 };
 
 /// Ranks that agree on this mean the same process by the same number.
 std::string process_namespace(const World& world) {

@@ -1,6 +1,5 @@
 #include "kernels/cpu/cpu_backend.h"
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -10,6 +9,7 @@
 #include "kernels/cpu/products.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/error.h"
+#include "kernels/guards.h"
 #include "kernels/host_math.h"
 
 namespace gptq {
@@ -195,7 +195,7 @@ class CpuBackend final : public Backend {
     if (block == MAP_FAILED) throw Error("out of memory: the system refused {} MiB", ceil_div(bytes, kMiB));
     madvise(block, bytes, MADV_HUGEPAGE);  // a hint: wide matrices miss the TLB on every row otherwise
     return {static_cast<std::byte*>(block), [bytes](std::byte* start) {
-              ASAN_UNPOISON_MEMORY_REGION(start, bytes);  // or the next mapping here would inherit the guards
+              set_addressable(start, bytes, true);
               munmap(start, bytes);
             }};
   }

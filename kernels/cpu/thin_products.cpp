@@ -130,8 +130,9 @@ void sum_dense(DeviceView weights, const float* x, float* sums) {
     const auto* row = weights.at<Element>(n);
     Lanes partial[kChains] = {splat(0), splat(0), splat(0), splat(0)};
     for (Index i = 0; i < whole; i += kChains * kLanes) {
-      for (Index line = 0; line < kChains * kLanes; line += 64 / sizeof(Element))
-        __builtin_prefetch(row + i + line + kBytesAhead / sizeof(Element));
+      constexpr Index kBytes = sizeof(Element);
+      for (Index line = 0; line < kChains * kLanes; line += 64 / kBytes)
+        __builtin_prefetch(row + i + line + kBytesAhead / kBytes);
       for (Index c = 0; c < kChains; ++c)
         partial[c] = MulAdd(load_as_floats(row + i + c * kLanes), load(x + i + c * kLanes), partial[c]);
     }

@@ -125,10 +125,10 @@ class CudaBackend final : public Backend {
     return std::make_unique<CudaTransfer>(source, target, downloads_.get(), work(), activity_);
   }
   void synchronize() override { check(cudaStreamSynchronize(work()), "finish its work"); }
-  void after_queued_work(std::function<void()> action) override {
+  void after_queued_work(const std::function<void()>& action) override {
     using Action = std::function<void()>;
     const auto run_once = [](void* queued) { (*std::unique_ptr<Action>(static_cast<Action*>(queued)))(); };
-    check(cudaLaunchHostFunc(work(), run_once, new Action(std::move(action))), "queue a callback");
+    check(cudaLaunchHostFunc(work(), run_once, new Action(action)), "queue a callback");
   }
 
   void zero(DeviceView target) override { cuda::clear(work(), target); }

@@ -18,7 +18,10 @@ std::string from_base64(std::string_view text) {
   unsigned bits = 0;
   for (const char digit : text.substr(0, text.find('='))) {
     pending = pending << 6U | static_cast<unsigned>(kDigits.find(digit) & 63U);
-    if ((bits += 6) >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
+    bits += 6;
+    if (bits < 8) continue;
+    bits -= 8;
+    bytes += static_cast<char>(pending >> bits);
   }
   return bytes;
 }

@@ -86,7 +86,7 @@ std::vector<Range> PreTokenizer::cut(const Step& step, std::string_view text) {
     after_match = matched;
   };
   Index done = 0;
-  for (const Range match : step.pattern->find_all(text)) {
+  for (const Range match : step.pattern.value().find_all(text)) {
     add({done, match.begin}, step.invert);
     add(match, !step.invert);
     done = match.end;

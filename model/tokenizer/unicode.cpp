@@ -25,13 +25,13 @@ std::int32_t pop_code_point(std::string_view& text) {
 }
 
 std::string_view pop_character(std::string_view& text) {
-  const char* start = text.data();
+  const std::string_view whole = text;
   pop_code_point(text);
-  return {start, text.data()};
+  return whole.substr(0, whole.size() - text.size());
 }
 
 std::string_view pop_grapheme(std::string_view& text) {
-  const char* start = text.data();
+  const std::string_view whole = text;
   utf8proc_int32_t state = 0;
   for (std::int32_t last = pop_code_point(text); !text.empty();) {
     std::string_view after = text;
@@ -39,7 +39,7 @@ std::string_view pop_grapheme(std::string_view& text) {
     if (utf8proc_grapheme_break_stateful(std::exchange(last, next), next, &state)) break;
     text = after;
   }
-  return {start, text.data()};
+  return whole.substr(0, whole.size() - text.size());
 }
 
 bool is_utf8(std::string_view text) {

@@ -148,7 +148,8 @@ bool should_retry(const Request& request, CURLcode result, long status, int& fai
   // On a node with no network, waiting would not help.
   const bool hopeless = result == CURLE_COULDNT_RESOLVE_HOST || result == CURLE_COULDNT_CONNECT ||
                         result == CURLE_PEER_FAILED_VERIFICATION || (result == CURLE_OPERATION_TIMEDOUT && status == 0);
-  if (++failures == kAttempts || (hopeless && failures == 1)) {
+  ++failures;
+  if (failures == kAttempts || (hopeless && failures == 1)) {
     throw Unreachable("cannot fetch {}: {}", request.url,
                       result == CURLE_OK ? fmt::format("HTTP status {}", status) : curl_easy_strerror(result));
   }

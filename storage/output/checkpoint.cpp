@@ -154,7 +154,7 @@ void Checkpoint::check_unrecorded_work() const {
   for (const Index layer : numbers_of(kLayer)) {
     try {
       return open_checked(kLayer, layer).close();
-    } catch (const DamagedFile&) {  // named when its turn comes
+    } catch (const DamagedFile&) {  // Ignored: it is named when its turn comes
     }
   }
   if (fs::exists(output_ / "config.json"))

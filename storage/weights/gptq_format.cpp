@@ -1,5 +1,6 @@
 // The format of AutoGPTQ and GPTQModel. What is written is version 1, which stores each zero point less one.
 
+#include <ranges>
 #include <regex>
 
 #include "kernels/error.h"
@@ -20,8 +21,7 @@ std::vector<std::int32_t> plain_groups(const PackedModule& module) {
 
 /// Matches a stage's modules, and also the one that vLLM fuses them into.
 std::string pattern_of(const std::string& prefix, const Stage& stage) {
-  std::vector<std::string> names;
-  for (const Linear& linear : stage.linears) names.push_back(linear.name);
+  auto names = std::ranges::to<std::vector>(stage.linears | std::views::transform(&Linear::name));
   if (names.size() > 1)
     names.push_back(names[0].substr(0, names[0].rfind('.') + 1) +
                     (stage.then == Then::attend ? "qkv_proj" : "gate_up_proj"));

@@ -247,7 +247,7 @@ const Pickle::Value& Pickle::part(const Value& whole, std::size_t index, Kind ki
 
 const Pickle::Value& Pickle::checked(const Value& value, Kind kind) const {
   if (value.kind != kind) throw InputError("{}: its pickle is not a plain dictionary of tensors", name_);
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass members
 }
 
 }  // namespace gptq

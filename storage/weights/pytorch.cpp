@@ -93,17 +93,19 @@ class StateDict {
     const auto offset = tensor_bytes(info.dtype, {pickle_.part(arguments, 1, Kind::integer).number});
     const auto storage_bytes = tensor_bytes(stored_type, {pickle_.part(storage, 4, Kind::integer).number});
     require(bytes && offset && storage_bytes && info.strides.size() == info.shape.size(), name);
-    info.bytes = *bytes;
-    info.offset = *offset;
+    info.bytes = bytes.value();
+    info.offset = offset.value();
     const auto extent = stored_extent(info);
     // A view that repeats elements, as expand() makes, must not turn a small file into a huge tensor.
-    require(extent && info.offset + *extent <= *storage_bytes && info.bytes <= std::max(*storage_bytes, kMiB), name);
+    require(
+        extent && info.offset + *extent <= storage_bytes.value() && info.bytes <= std::max(storage_bytes.value(), kMiB),
+        name);
     if (is_row_major(info)) info.strides.clear();
     // A plain tensor has nothing after its hooks. Flags there would negate or conjugate it.
     require(pickle_.kind_of_part(arguments, has_own_type ? 7 : 6) != Kind::dictionary, name);
     const std::string& key = pickle_.part(storage, 2, Kind::text).text;
     require(key.size() <= kLongestName && pickle_.kind_of_part(storage, 5) == Kind::other, name);
-    return {info, key, *storage_bytes};
+    return {info, key, storage_bytes.value()};
   }
 
   static bool is_row_major(const TensorInfo& info) {

@@ -103,8 +103,8 @@ void TensorStore::read_bytes(const std::string& name, Index offset, std::span<st
     else
       file.read(start + offset + piece.begin, bytes);
     if (!is_float(tensor.type())) continue;
-    const Index count = piece.size() / size_of(*tensor.type());
-    if (!all_finite({bytes.data(), *tensor.type(), 1, count, count})) {
+    const Index count = piece.size() / size_of(tensor.type().value());
+    if (!all_finite({bytes.data(), tensor.type().value(), 1, count, count})) {
       throw InputError("{}: tensor '{}' holds a NaN or an infinity", file.name(), name);
     }
   }

@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 MODELS = ROOT / "tests/fixtures/models"
 AMOUNT = ["--samples", "4", "--seq-len", "24"]
-JOBS = {
+JOBS: dict[str, list[str | Path]] = {
     "default": ["quantize", "model", *AMOUNT],
     "rounded": ["quantize", "model", *AMOUNT, "--scheme", "w8a8", "--activations", "tensor", "--sparsity", "2:4"],
     "experts": ["quantize", MODELS / "mixtral", "--calibration", "tokens.jsonl"],
@@ -159,7 +159,7 @@ def prepare(work: Path) -> None:
     subprocess.run([BUILD / "gptq-dist-random-model", "config.json", "model"], cwd=work, check=True)
     shutil.copy(ROOT / "tests/fixtures/tokenizers/smollm/tokenizer.json", work / "model")
     (work / "tokens.jsonl").write_text(json.dumps({"input_ids": list(range(30))}))
-    command = [BUILD / "gptq-dist", "quantize", "model", "--recipe", "rtn", "--device", "cpu", "-o", "packed"]
+    command = [str(BUILD / "gptq-dist"), "quantize", "model", "--recipe", "rtn", "--device", "cpu", "-o", "packed"]
     subprocess.run(command, cwd=work, capture_output=True, check=True)
 
 

@@ -1,6 +1,5 @@
 // The driver, memory, streams and events.
 
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/guards.h"
 #include "tests/cuda_emulator/emulator.h"
 
 struct CUstream_st {
@@ -197,7 +197,7 @@ cudaError_t cudaMalloc(void** block, std::size_t bytes) {
 cudaError_t cudaFree(void* block) {
   const std::scoped_lock lock(mutex);
   const std::size_t bytes = device_blocks.extract(static_cast<char*>(block)).mapped();
-  ASAN_UNPOISON_MEMORY_REGION(block, bytes);  // or the next mapping here would inherit the guards
+  gptq::set_addressable(block, bytes, true);
   munmap(block, bytes);
   return cudaSuccess;
 }
