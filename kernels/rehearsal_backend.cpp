@@ -105,7 +105,7 @@ void RehearsalBackend::multiply(const Product& product) {
   if (is_gpu()) cuda::for_each_piece(product, cuda::check_limits);
   list("multiply", product.c,
        {number(product.transpose_a), number(product.transpose_b), number(product.update), number(product.precision),
-        number(product.batch > 1)},
+        number(product.batch > 1), number(product.a.data == product.b.data)},
        probes::multiply, product);
 }
 

@@ -82,7 +82,7 @@ FAULTS = [
     Fault("argument: 2D copy in a device", BACKEND, "if (source.contiguous() && target.contiguous()) return", "return", "default"),
     Fault("barrier: transpose", ELEMENT, f"{BARRIER}\n  for (unsigned j", "for (unsigned j"),
     Fault("barrier: column squares", ELEMENT, f"{BARRIER}\n  if (warp > 0", "if (warp > 0"),
-    Fault("barrier: before a reduction", SHARED, f"{BARRIER}  // the last", "// the last"),
+    # The barrier before a reduction is not here: no kernel repeats one reduction with no other between.
     Fault("barrier: within a reduction", SHARED, f"{BARRIER}\n    value = by_warp", "value = by_warp"),
     Fault("barrier: sample", ROW, BARRIER, ""),
     Fault("barrier: sweep", SOLVER, BARRIER, ""),
