@@ -32,9 +32,10 @@ cp -rL "$libraries/pmix2/share/pmix" $bundle/share/pmix
 
 glibc='libc|libm|libdl|libpthread|librt|libresolv|libutil|ld-linux-x86-64'
 cuda='libcu(blas|blasLt|solver|sparse|dart|da)|libnccl|libnvJitLink'
-# Debian's own runtime libraries, even where the compiler has put its newer ones first.
+# Debian's own runtime libraries, even where the compiler has put its newer ones first, or relinked libstdc++.so.6.
 find $bundle -type f \( -path '*/bin/*' -o -name '*.so' \) ! -name mpirun -exec env LD_LIBRARY_PATH="$libraries" ldd {} + |
   awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u | grep -Ev "/($glibc|$cuda)\.so" | xargs cp -L -t $bundle/lib
+cp "$(dpkg-query --listfiles libstdc++6 | grep -E '/libstdc\+\+\.so\.6\.[0-9.]+$')" $bundle/lib/libstdc++.so.6
 
 # shellcheck disable=SC2016
 find $bundle/bin $bundle/lib -type f ! -name mpirun -exec strip --strip-unneeded {} \; \

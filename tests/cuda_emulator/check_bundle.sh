@@ -13,5 +13,5 @@ patchelf --set-rpath '$ORIGIN:$ORIGIN/../lib' "$bundle"/bin/lib*.so*
 
 # compute-sanitizer starts the program, but sees nothing of an emulated device.
 "$bundle/bench/gpu_check.sh" --seconds 1800 --real-amount '--samples 12 --seq-len 128' --largest small --shape small \
-  --samples 32 --seq-len 64 --gpu-memory 800MiB --most-seconds 1000 --least-ratio 0 --peer-device cpu \
+  --samples 32 --seq-len 64 --gpu-memory 784MiB --most-seconds 1000 --least-ratio 0 --peer-device cpu \
   --sanitizer-options '--require-cuda-init no' "$@"
