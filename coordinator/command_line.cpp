@@ -222,7 +222,7 @@ void define(Definition& add, StatusOptions& options) {
 void define(Definition& add, ExportOptions& options) {
   add.folder(options.folder);
   add.value("-o,--output", options.output, "OUT", "A new folder to write [DIR itself]");
-  add.choice("--format", options.format, {"gptq", "compressed-tensors"}, "[the job's]");
+  add.choice("--format", options.format, {"gptq", "compressed-tensors"}, "[as DIR has it]");
   add.value("--model", options.model, "MODEL", "The original model, if it has moved");
 }
 

@@ -5,18 +5,29 @@
 #include "coordinator/output_job.h"
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
+#include "coordinator/source_identity.h"
 #include "coordinator/units.h"
 #include "coordinator/verdict.h"
+#include "storage/output/manifest.h"
+#include "storage/output/side_files.h"
 
 namespace gptq {
 namespace {
 
-/// Outside the job's own folder, the staging folder also marks what an interrupted export left.
-fs::path staging_in(const fs::path& output) {
-  fs::path staging = output / ".gptq-dist-export";
-  if (fs::exists(output) && !fs::exists(staging) && !(fs::is_directory(output) && fs::is_empty(output)))
+/// Outside the job's own folder, this one holds the lock and the staged files, and marks what an interrupted export
+/// left.
+fs::path work_folder_in(const fs::path& output) {
+  fs::path folder = output / ".gptq-dist-export";
+  if (fs::exists(output) && !fs::exists(folder) && !(fs::is_directory(output) && fs::is_empty(output)))
     throw InputError("the output {} already holds something. Choose another with -o.", output);
-  return staging;
+  return folder;
+}
+
+/// That of the model in the job's folder, which an earlier export may have changed, or else the job's own.
+std::string present_format(const fs::path& folder, const JobRecord& job) {
+  if (const auto manifest = Manifest::of(folder)) return manifest->job.at("format");
+  const auto format = fs::exists(folder / "config.json") ? format_of(read_config(*open_model(folder, ""))) : nullptr;
+  return format ? std::string(format->name()) : job.about["format"].get<std::string>();
 }
 
 }  // namespace
@@ -33,7 +44,7 @@ void run(const World& world, const ExportOptions& options) {
 
   const fs::path output = options.output.empty() ? options.folder : options.output;
   const bool in_place = fs::exists(output) && fs::equivalent(output, options.folder);
-  const fs::path staging = in_place ? checkpoint.folder() / "staging" : staging_in(output);
+  const fs::path work = in_place ? checkpoint.folder() : work_folder_in(output);
   if (in_place) checkpoint.lock();
   for (Index layer = 0; layer <= std::ssize(job->form.grids); ++layer) {
     if (!checkpoint.read_layer(layer, {}))
@@ -42,20 +53,28 @@ void run(const World& world, const ExportOptions& options) {
   }
 
   const std::string model = options.model.empty() ? job->about["source"].get<std::string>() : options.model;
-  const auto files = open_model(model, job->about["revision"]);
+  const auto files = open_model(model, Manifest::of(options.folder).value_or(Manifest{job->about}).job.at("revision"));
   const Config config = read_source_config(*files);
   const ModelWeights source(*files, config);
-  const OrderedJson identity = identity_of(config, source);
+  OrderedJson identity = identity_of(config, source);
+  OrderedJson recorded = job->settings;
+  if (job->about.contains("vocabulary")) {
+    identity["the tokenizer"] = digest_of_vocabulary(*files);
+    recorded["the tokenizer"] = job->about["vocabulary"];
+  }
   for (const auto& [name, value] : identity.items()) {
-    if (job->settings[name] != value)
+    if (recorded[name] != value)
       throw InputError("{} is not the model that {} was made from: {} changed. --model names the right one.", model,
                        options.folder, name);
   }
 
-  ModelWriter writer(
-      source, job->form,
-      format_named(options.format.empty() ? job->about["format"].get<std::string>() : options.format, job->form),
-      staging);
+  auto format = format_named(options.format.empty() ? present_format(options.folder, *job) : options.format, job->form);
+  std::optional<FolderLock> lock;
+  if (!in_place) {
+    fs::create_directories(work);
+    lock.emplace(work / "lock");
+  }
+  ModelWriter writer(source, job->form, std::move(format), work / "staging");
   require_disk_space(output, writer.bytes(), "the model");
   const std::vector<OrderedJson> layers = restore_layers(checkpoint, source.model(), job->form, writer);
   if (std::ssize(layers) <= source.model().layers)
@@ -64,6 +83,8 @@ void run(const World& world, const ExportOptions& options) {
     spdlog::warn("this model is broken: {}", *fault);
   warn_of_loaders(writer.format().name(), source.model(), job->form);
   const OrderedJson report = publish_model(writer, source, config, *job, layers, output);
+  lock.reset();
+  if (!in_place) fs::remove_all(work);
   spdlog::info("Wrote {} ({}) as {}", output, format_size(report["bytes"]), writer.format().name());
   fmt::print("{}\n", output);
 }

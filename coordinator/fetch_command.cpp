@@ -3,7 +3,8 @@
 #include "coordinator/calibration.h"
 #include "coordinator/commands.h"
 #include "coordinator/quantize_plan.h"
-#include "storage/output/model_writer.h"
+#include "storage/output/side_files.h"
+#include "storage/weights/model_weights.h"
 
 namespace gptq {
 

@@ -17,20 +17,24 @@ std::string literal(std::string_view text) {
   return escaped;
 }
 
-/// The lines of a card's front matter that name its licence, which binds the quantized model too.
+/// The lines of a card's front matter that name its licence, which binds the quantized model too. A value may be a list
+/// or a text that goes on over further lines.
 std::string licence_lines(const std::string& card) {
-  const std::regex fence("(\xEF\xBB\xBF)?---\\s*");
-  const std::regex licence(R"((license(_name|_link)?: +[-\w.:/'"]+)\s*)");
-  constexpr std::size_t kLongestLine = 512;
+  const std::regex fence("(\xEF\xBB\xBF)?(---|\\.\\.\\.)\\s*");
+  const std::regex licence(R"(^(["']?)licen[cs]es?(_name|_link)?\1 *:(\s|$))");
+  const std::regex continuation(R"(^(\s|-(\s|$)|\]|$))");
+  constexpr std::size_t kStartOfLine = 64;  // std::regex recurses once for each letter
   std::istringstream lines(card);
   std::string kept;
   int fences = 0;
+  bool in_licence = false;
   for (std::string line; fences < 2 && std::getline(lines, line);) {
-    line.resize(std::min(line.size(), kLongestLine));
-    std::smatch found;
-    if (std::regex_match(line, fence)) ++fences;
-    if (fences == 0 && line.find_first_not_of(" \r") != std::string::npos) break;
-    if (std::regex_match(line, found, licence)) kept += found.str(1) + '\n';
+    std::erase_if(line, [](unsigned char letter) { return letter < ' ' && letter != '\t'; });
+    const std::string start = line.substr(0, kStartOfLine);
+    if (std::regex_match(start, fence)) ++fences;
+    if (fences == 0 && line.find_first_not_of(' ') != std::string::npos) break;
+    in_licence = std::regex_search(start, licence) || (in_licence && std::regex_search(start, continuation));
+    if (in_licence) kept += line + '\n';
   }
   return kept;
 }

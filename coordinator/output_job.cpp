@@ -5,8 +5,10 @@
 #include "coordinator/quantize_plan.h"
 #include "coordinator/report.h"
 #include "coordinator/resume_points.h"
+#include "coordinator/source_identity.h"
 #include "coordinator/verdict.h"
-#include "storage/digest.h"
+#include "storage/output/manifest.h"
+#include "storage/output/side_files.h"
 
 namespace gptq {
 namespace {
@@ -22,11 +24,6 @@ OrderedJson as_valid_text(const OrderedJson& json) {
 }
 
 }  // namespace
-
-OrderedJson identity_of(const Config& config, const ModelWeights& weights) {
-  return {{"the config", Digest().add(Json(config.values()).dump()).hex()},
-          {"the weights", weights.store().fingerprint()}};
-}
 
 OutputJob::OutputJob(const QuantizeOptions& options)
     : options_(options),
@@ -74,11 +71,16 @@ bool OutputJob::recall() {
                              {"--seed", calibration_.seed}});
   }
   record_.settings.update(identity_of(config_, *weights_));
+  // A file's tokens are in the settings. Those of any other source are on record, and are not made again to compare.
+  if (outline_.recipe.calibrates && calibration_.source != Calibration::Source::file)
+    record_.about["vocabulary"] = digest_of_vocabulary(*files_);
   if (auto recorded = checkpoint_.recall()) {
     check_same_job(recorded->settings, record_.settings, checkpoint_.output());
+    check_same_vocabulary(recorded->about);
     record_ = std::move(*recorded);
     return holds_finished_model();
   }
+  if (holds_finished_model()) return true;
   if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::data_set)
     keep_samples(read_samples(options_.calibration, *files_, model_));
   settle_rotation();
@@ -101,18 +103,33 @@ void OutputJob::settle_rotation() {
   }
 }
 
-bool OutputJob::holds_finished_model() const {
-  if (!fs::exists(checkpoint_.output() / "config.json")) return false;
-  try {
-    const auto files = open_model(checkpoint_.output(), "");
-    const Config config = read_config(*files);
-    const ModelWeights written(*files, config);
-    const auto format = format_of(config);
-    return !format || format->name() == options_.format;
-  } catch (const InputError& error) {
-    spdlog::warn("{}; the model is written again", error.what());
+void OutputJob::check_same_vocabulary(const OrderedJson& recorded) const {
+  const auto of = [](const OrderedJson& job) { return OrderedJson{{"the tokenizer", job.at("vocabulary")}}; };
+  if (!recorded.value("vocabulary", OrderedJson()).is_null())
+    check_same_job(of(recorded), of(record_.about), checkpoint_.output());
+}
+
+bool OutputJob::holds_finished_model() {
+  const fs::path& output = checkpoint_.output();
+  const auto manifest = Manifest::of(output);
+  if (!manifest) return false;
+  const OrderedJson& made = manifest->job;
+  check_same_job(made.at("settings"), record_.settings, output);
+  check_same_vocabulary(made);
+  for (Index layer = 0; layer <= model_.layers; ++layer)
+    require_same_layer(*weights_, layer, made.at("layers").at(layer), output);
+
+  if (made.at("format") != options_.format) return false;
+  if (made.at("side_files") != digest_of_side_files(*files_)) {
+    spdlog::info("The source's other files have changed, so the model is written again");
     return false;
   }
+  if (const auto file = manifest->damaged_file(output)) {
+    spdlog::warn("{} is missing or has changed, so the model is written again", output / *file);
+    return false;
+  }
+  finished_outcome_ = made.at("result");
+  return true;
 }
 
 const Checkpoint* OutputJob::begin_survey(const QuantizeJob& job, const std::vector<Surveyed>& left) {
@@ -129,7 +146,9 @@ Range OutputJob::begin(const QuantizeJob& job) {
   record_.form = job.form;
   checkpoint_.lock();
   checkpoint_.begin(record_);
-  remove_durably(checkpoint_.output() / "config.json");  // it is not the model that was asked for, or not whole
+  // The checkpoint holds the weights too. Their files may still be on their way from the hub, where all are alike.
+  const bool is_folder = files_->revision().empty();
+  restrict_like(checkpoint_.folder(), files_->path(is_folder ? weights_->store().shards().front() : "config.json"));
   writer_.emplace(*weights_, job.form, format_named(options_.format), checkpoint_.folder() / "staging");
   require_disk_space(checkpoint_.output(), output_bytes(model_, job.form) - checkpoint_.bytes(),
                      "the model with its checkpoint");

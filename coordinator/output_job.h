@@ -23,6 +23,8 @@ class OutputJob {
   /// Starts the downloads, and compares the job with the one on record. Afterwards the samples are known, unless the
   /// model has yet to write them. Returns whether the finished model is there.
   bool recall();
+  /// If it is: as outcome_of gave it.
+  [[nodiscard]] const OrderedJson& finished_outcome() const { return finished_outcome_; }
   void keep_samples(const CalibrationSet& set);
 
   /// Takes the folder and records the job as far as it is settled. Returns where the first survey's states go, if
@@ -39,7 +41,8 @@ class OutputJob {
 
  private:
   void settle_rotation();
-  [[nodiscard]] bool holds_finished_model() const;
+  void check_same_vocabulary(const OrderedJson& recorded) const;
+  bool holds_finished_model();
 
   const QuantizeOptions& options_;
   Checkpoint checkpoint_;
@@ -52,9 +55,7 @@ class OutputJob {
   std::unique_ptr<ModelWeights> weights_;
   std::optional<ModelWriter> writer_;
   std::vector<OrderedJson> reports_;
+  OrderedJson finished_outcome_;
 };
-
-/// The settings that tell a source model from others.
-OrderedJson identity_of(const Config& config, const ModelWeights& weights);
 
 }  // namespace gptq

@@ -145,6 +145,7 @@ class QuantizeRun {
     job_.replayed = {job_.model.layers, job_.model.layers};
     spdlog::info("{} already holds this model: all {} layers are done", root_->checkpoint().output(),
                  job_.model.layers);
+    result_.update(root_->finished_outcome());
     print_result();
   }
 
@@ -165,12 +166,8 @@ class QuantizeRun {
     spdlog::info("Wrote {} in {}. Its checkpoint/ ({}) now serves only 'export', and can be deleted.",
                  root_->checkpoint().output(), format_duration(seconds_now() - start_),
                  format_size(root_->checkpoint().bytes()));
-    result_.update({{"bytes", published["bytes"]},
-                    {"source_bytes", published["source_bytes"]},
-                    {"quality", published["quality"]},
-                    {"samples", job_.samples.size()},
-                    {"tokens", token_count(job_.samples)},
-                    {"device", session_.description()},
+    result_.update(outcome_of(published));
+    result_.update({{"device", session_.description()},
                     {"seconds", seconds_now() - start_},
                     {"phases", phases_},
                     {"peak_host_bytes", peak}});

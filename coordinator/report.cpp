@@ -6,6 +6,7 @@
 #include "coordinator/loaders.h"
 #include "coordinator/statistics.h"
 #include "coordinator/units.h"
+#include "storage/output/side_files.h"
 
 namespace gptq {
 namespace {
@@ -13,8 +14,6 @@ namespace {
 OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, const JobRecord& job,
                         const std::vector<OrderedJson>& layers) {
   const Architecture& model = source.model();
-  Index source_bytes = 0;
-  for (const auto& [name, tensor] : source.store().table()) source_bytes += tensor.bytes;
   OrderedJson options = OrderedJson::object();
   for (const auto& [name, value] : job.settings.items()) {
     if (name.starts_with("--") && name != "--calibration") options[name] = value;
@@ -35,7 +34,7 @@ OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, c
       {"refused_by", loaders_that_refuse(writer.format().name(), model, job.form)},
       {"calibration",
        {{"source", job.about["calibration"]}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)}}},
-      {"source_bytes", source_bytes},
+      {"source_bytes", bytes_in(source.store().table())},
       {"bytes", writer.bytes()},
       {"quality", layers.back().value("quality", OrderedJson())}};
   if (!report["quality"].is_null()) report["quality"]["held_out"] = job.about["held_out"];
@@ -52,7 +51,24 @@ OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, c
   return report;
 }
 
+OrderedJson facts_for_manifest(const OrderedJson& report, ModelFiles& files, const JobRecord& job,
+                               const std::vector<OrderedJson>& layers) {
+  OrderedJson facts{{"settings", job.settings},     {"vocabulary", job.about.value("vocabulary", OrderedJson())},
+                    {"revision", files.revision()}, {"side_files", digest_of_side_files(files)},
+                    {"format", report["format"]},   {"result", outcome_of(report)}};
+  for (const OrderedJson& layer : layers) facts["layers"].push_back(layer.value("source", OrderedJson()));
+  return facts;
+}
+
 }  // namespace
+
+OrderedJson outcome_of(const OrderedJson& report) {
+  return {{"bytes", report["bytes"]},
+          {"source_bytes", report["source_bytes"]},
+          {"quality", report["quality"]},
+          {"samples", report["calibration"]["samples"]},
+          {"tokens", report["calibration"]["tokens"]}};
+}
 
 OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const Config& config, const JobRecord& job,
                           const std::vector<OrderedJson>& layers, const fs::path& output) {
@@ -63,7 +79,7 @@ OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const
                 {{"README.md", model_card(report, source_card, loading_code(writer.format().name(), source.model()))},
                  {"report.html", report_page(report)},
                  {"report.json", report.dump(2) + '\n'}},
-                output);
+                facts_for_manifest(report, files, job, layers), output);
   return report;
 }
 

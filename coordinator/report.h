@@ -12,6 +12,9 @@ namespace gptq {
 OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const Config& config, const JobRecord& job,
                           const std::vector<OrderedJson>& layers, const fs::path& output);
 
+/// The part of report.json that `quantize --json` prints.
+OrderedJson outcome_of(const OrderedJson& report);
+
 /// Such as "KL 0.104, perplexity 21.3 against 19.2, on 511 held-out tokens".
 std::string describe_quality(const OrderedJson& quality);
 

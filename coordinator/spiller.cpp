@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "coordinator/read_ahead.h"
+#include "coordinator/source_identity.h"
 #include "kernels/host_math.h"
 
 namespace gptq {
@@ -18,6 +19,7 @@ std::vector<OrderedJson> restore_layers(const Checkpoint& checkpoint, const Arch
       stages.push_back(host_stage(stage, form.at(layer, stages.size())));
     const auto report = checkpoint.read_layer(layer, stages);
     if (!report) break;
+    require_same_layer(writer.source(), layer, report->value("source", OrderedJson()), checkpoint.output());
     writer.write_layer(layer, stages);
     reports.push_back(*report);
   }
@@ -29,6 +31,7 @@ Spiller::Spiller(Backend& backend, const QuantizeJob& job, const Checkpoint& che
     : backend_(backend), job_(job), checkpoint_(checkpoint), writer_(writer), reports_(reports) {
   const std::vector<Stage> stages = job.model.stages();
   for (std::vector<HostStage>* layer : {&filling_, &leaving_}) {
+    if (job.replayed.begin == job.model.layers) break;  // only the ends are left, and they have other shapes
     for (std::size_t i = 0; i < stages.size(); ++i)
       layer->push_back(HostStage::allocate(backend, stages[i], job.form.at(0, i), job.form.most_bytes(stages[i], i)));
   }
@@ -55,11 +58,12 @@ HostStage Spiller::room_for(std::size_t index, const Stage& stage, WeightForm fo
 void Spiller::finish_layer(Index layer, const OrderedJson& report) {
   if (!report.is_null()) {
     inspect(layer, report);
-    reports_.push_back(report);
     drain();
     std::swap(filling_, leaving_);
     writing_ = disk_.post([this, layer, report] {
-      checkpoint_.write_layer(layer, leaving_, report);
+      OrderedJson& kept = reports_.emplace_back(report);
+      if (auto source = layer_identity(writer_.source(), layer); !source.is_null()) kept["source"] = std::move(source);
+      checkpoint_.write_layer(layer, leaving_, kept);
       writer_.write_layer(layer, leaving_);
     });
   }

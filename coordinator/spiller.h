@@ -15,7 +15,7 @@ std::vector<OrderedJson> restore_layers(const Checkpoint& checkpoint, const Arch
 /// The root's sink. One layer is written to the checkpoint and to the model's shards while the next is quantized.
 class Spiller final : public LayerSink {
  public:
-  /// Each new layer's report is added to `reports`.
+  /// Each new layer's report is added to `reports`, by the time that `drain` returns.
   Spiller(Backend& backend, const QuantizeJob& job, const Checkpoint& checkpoint, ModelWriter& writer,
           std::vector<OrderedJson>& reports);
 

@@ -11,7 +11,8 @@ add_library(gptq_storage STATIC
   corpus/chats.cpp corpus/corpus.cpp corpus/data_sets.cpp corpus/lines.cpp corpus/records.cpp
   corpus/protocols.cpp corpus/test_text.cpp corpus/token_stream.cpp corpus/tokenizer_files.cpp corpus/windows.cpp
   hub/download.cpp hub/http.cpp hub/hub.cpp hub/snapshot.cpp
-  output/checkpoint.cpp output/hdf5_file.cpp output/job_record.cpp output/model_writer.cpp
+  output/checkpoint.cpp output/hdf5_file.cpp output/job_record.cpp output/manifest.cpp output/model_writer.cpp
+  output/side_files.cpp
   weights/compressed_tensors_format.cpp weights/compressed_tensors_groups.cpp
   weights/gptq_format.cpp weights/model_weights.cpp weights/packed_format.cpp
   weights/pickle.cpp weights/pytorch.cpp weights/safetensors.cpp

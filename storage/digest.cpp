@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include "kernels/activity.h"
+#include "storage/file.h"
+
 namespace gptq {
 
 Digest::Digest() : state_(XXH3_createState(), XXH3_freeState) {
@@ -21,6 +24,19 @@ Digest& Digest::add(std::string_view text) {
 
 std::string Digest::hex() const {
   return fmt::format("{:016x}", XXH3_64bits_digest(state_.get()));
+}
+
+std::string digest_of_file(const fs::path& path) {
+  const File file = File::open(path);
+  std::vector<std::byte> buffer(std::min(file.size(), kMiB));
+  Digest digest;
+  for (const Range piece : pieces_of({0, file.size()}, kMiB)) {
+    const auto bytes = std::span(buffer).first(piece.size());
+    file.read(piece.begin, bytes);
+    digest.add(bytes);
+    Activity::of_process().pulse();
+  }
+  return digest.hex();
 }
 
 }  // namespace gptq

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,5 +23,7 @@ class Digest {
  private:
   std::shared_ptr<XXH3_state_s> state_;
 };
+
+std::string digest_of_file(const std::filesystem::path& path);
 
 }  // namespace gptq

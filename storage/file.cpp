@@ -141,6 +141,12 @@ Index little_endian(std::string_view bytes) {
   return value;
 }
 
+std::string stamp_of(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return "";
+  return fmt::format("{} {}.{} {}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ino);
+}
+
 std::string read_file(const fs::path& path) {
   constexpr Index kLargest = 256 * kMiB;
   const File file = File::open(path);

@@ -74,6 +74,9 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
 /// The number that up to eight bytes spell, lowest first.
 Index little_endian(std::string_view bytes);
 
+/// A file's size, time and inode, which change when it is written to or replaced. Empty if there is no such file.
+std::string stamp_of(const fs::path& path);
+
 /// A whole file of up to 256 MiB.
 std::string read_file(const fs::path& path);
 

@@ -1,6 +1,7 @@
 #include "storage/model_files.h"
 
 #include <map>
+#include <mutex>
 
 #include "kernels/error.h"
 #include "model/suggestion.h"
@@ -17,10 +18,20 @@ class Folder final : public ModelFiles {
   [[nodiscard]] const std::vector<std::string>& list() const override { return files_; }
 
  private:
-  fs::path fetch(const std::string& file) override { return folder_ / file; }
+  // Files are opened anew for each read, so one that is replaced would otherwise mix two models.
+  fs::path fetch(const std::string& file) override {
+    fs::path path = folder_ / file;
+    const std::string stamp = stamp_of(path);
+    const std::scoped_lock lock(mutex_);
+    if (stamps_.try_emplace(file, stamp).first->second != stamp)
+      throw InputError("{} has changed while it was in use. Nothing was written from its new contents.", path);
+    return path;
+  }
 
   fs::path folder_;
   std::vector<std::string> files_;
+  std::mutex mutex_;
+  std::map<std::string, std::string> stamps_;  // as each file was first seen
 };
 
 const std::map<std::string, std::string>& short_names() {

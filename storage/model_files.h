@@ -21,7 +21,8 @@ class ModelFiles {
   [[nodiscard]] virtual const std::vector<std::string>& list() const = 0;
   [[nodiscard]] bool has(const std::string& file) const { return std::ranges::binary_search(list(), file); }
 
-  /// Waits until the file is whole and on this machine. Throws an InputError if the model has no such file.
+  /// Waits until the file is whole and on this machine. Throws an InputError if the model has no such file, or
+  /// if it has changed since the first call.
   fs::path path(const std::string& file);
   /// Starts to fetch files in the background, in this order.
   virtual void prefetch(const std::vector<std::string>& /*files*/) {}

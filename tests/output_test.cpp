@@ -88,7 +88,7 @@ TEST_F(Output, ALargeModelIsWrittenInShardsThatReadBack) {
   for (const unsigned layer : {0, 1, 2}) writer.write_layer(layer, random_layer(layer));
   writer.write_layer(3, {});
   EXPECT_THAT(list_files(at("out")), testing::IsEmpty());
-  writer.finish(config_, {}, at("out"));
+  writer.finish(config_, {}, {}, at("out"));
 
   const Json index = Json::parse(read_file(at("out/model.safetensors.index.json")));
   EXPECT_EQ(index["metadata"]["total_size"], writer.bytes());

@@ -77,6 +77,8 @@ TEST_F(Resume, LayersOfASurveyedJobOutliveItsRecordToo) {
 
 TEST_F(Resume, AModelWhoseCheckpointIsLostIsNeverReplaced) {
   for (const auto& entry : fs::directory_iterator(at("out/checkpoint"))) fs::resize_file(entry, 0);
+  EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o out --bits 8"), HasSubstr("--bits was 4"));
+  fs::remove(at("out/.gptq-dist.json"));
   EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o out --bits 8"), HasSubstr("no sound record"));
   fs::remove_all(at("out/checkpoint"));
   EXPECT_THAT(refusal("quantize model --calibration tokens.jsonl -o out --bits 8"), HasSubstr("something else"));

@@ -4,6 +4,8 @@
 
 #include <regex>
 
+#include "storage/output/manifest.h"
+
 namespace gptq {
 namespace {
 
@@ -54,6 +56,7 @@ Checkpoint::Checkpoint(const fs::path& output) : output_(output), folder_(output
   if (!fs::is_directory(output)) throw InputError("the output {} is a file, not a folder", output);
   // Layers name their job too, so they are still of use when its record is lost.
   if (fs::exists(folder_ / kJobFile) || !numbers_of(kLayer).empty()) return;
+  if (Manifest::of(output)) return;  // a finished job, whose checkpoint was deleted
   // Otherwise there may be only what a job makes before its record.
   const bool begun = fs::exists(folder_ / kLockFile);
   for (const fs::path& entry : fs::directory_iterator(output)) {
@@ -124,7 +127,7 @@ void Checkpoint::begin(const JobRecord& job) {
     throw InputError("another job has just worked in {}. Run the command again.", output_);
   fingerprint_ = fingerprint_of(job);
   states_ = job.awaits_survey() ? kSurveyStates : kStates;
-  if (is_new) check_unrecorded_work();
+  if (is_new) check_unrecorded_work(job);
   // Both git and the hub's upload honour it. The checkpoint is large, and holds the calibration text.
   if (!fs::exists(output_ / ".gitignore")) publish_contents(output_ / ".gitignore", "/checkpoint/\n", folder_);
   if (is_new && job.awaits_survey()) {
@@ -149,14 +152,17 @@ void Checkpoint::discard(std::string_view states) const {
   for (const Index number : numbers_of(states)) remove_durably(file_of(states, number));
 }
 
-// With no record, any sound layer tells whose work this is. Without one, a model that is there must not be replaced.
-void Checkpoint::check_unrecorded_work() const {
+// With no record, any sound layer tells whose work this is, and so does a model's manifest. Without either, a model
+// that is there must not be replaced.
+void Checkpoint::check_unrecorded_work(const JobRecord& job) const {
   for (const Index layer : numbers_of(kLayer)) {
     try {
       return open_checked(kLayer, layer).close();
     } catch (const DamagedFile&) {  // Ignored: it is named when its turn comes
     }
   }
+  if (const auto manifest = Manifest::of(output_))
+    return check_same_job(manifest->job.value("settings", OrderedJson::object()), job.settings, output_);
   if (fs::exists(output_ / "config.json"))
     throw InputError("{} holds a model, but no sound record of its job. Choose another folder with -o.", output_);
 }

@@ -55,7 +55,7 @@ class Checkpoint {
   [[nodiscard]] Hdf5File create_draft(const fs::path& path, std::optional<Index> layer) const;
   [[nodiscard]] Hdf5File open_checked(std::string_view kind, Index layer) const;
   void publish_draft(const fs::path& path) const;
-  void check_unrecorded_work() const;
+  void check_unrecorded_work(const JobRecord& job) const;
   void record(const JobRecord& job) const;
   void discard(std::string_view states) const;
 

@@ -1,59 +1,14 @@
 #include "storage/output/model_writer.h"
 
-#include <spdlog/spdlog.h>
+#include <ranges>
 
 #include "kernels/error.h"
 #include "kernels/host_math.h"
 #include "model/equalization.h"
+#include "storage/output/manifest.h"
+#include "storage/output/side_files.h"
 
 namespace gptq {
-namespace {
-
-Index bytes_in(const TensorTable& tensors) {
-  Index bytes = 0;
-  for (const auto& [name, tensor] : tensors) bytes += tensor.bytes;
-  return bytes;
-}
-
-void copy_contents(const fs::path& from, const fs::path& to) {
-  const File source = File::open(from);
-  const File target = File::create(to);
-  for (const Range piece : pieces_of({0, source.size()}, kMiB)) {
-    target.write(piece.begin, bytes_of(source.read_string(piece.begin, piece.size())));
-  }
-}
-
-void report_left_out(const ModelFiles& files, const std::vector<std::string>& copied) {
-  std::set<std::string> folders;
-  for (const std::string& file : files.list()) {
-    if (file.contains('/') && !std::ranges::binary_search(copied, file))
-      folders.insert(file.substr(0, file.find('/') + 1));
-  }
-  if (!folders.empty()) spdlog::info("Not copied from the source model: {}", fmt::join(folders, ", "));
-}
-
-/// config.json goes first, so that what is left meanwhile does not look like a model.
-void remove_model(const fs::path& folder) {
-  remove_durably(folder / "config.json");
-  for (const std::string& file : list_files(folder)) {
-    const bool is_shard =
-        file.starts_with("model") && !file.contains('/') && file.contains(".safetensors") && is_weight_file(file);
-    if (is_shard || file == "quantize_config.json") fs::remove(folder / file);
-  }
-}
-
-}  // namespace
-
-std::vector<std::string> side_files(const ModelFiles& files) {
-  static const std::set<std::string> rewritten{"config.json", "quantize_config.json", "checkpoint"};
-  std::vector<std::string> chosen;
-  for (const std::string& file : files.list()) {
-    const bool in_reach = !file.contains('/') || file.starts_with("additional_chat_templates/");
-    if (in_reach && !file.starts_with('.') && !is_weight_file(file) && !rewritten.contains(file))
-      chosen.push_back(file);
-  }
-  return chosen;
-}
 
 ModelWriter::ModelWriter(const ModelWeights& source, ModelForm form, std::unique_ptr<PackedFormat> format,
                          const fs::path& staging, Index shard_limit)
@@ -193,44 +148,45 @@ void ModelWriter::write_layer(Index layer, std::span<const HostStage> stages) {
   shard_of_.at(tensors.begin()->first)->file().start_flush();
 }
 
-void ModelWriter::publish_shards(const fs::path& output) const {
+void ModelWriter::name_shards() {
   Json weight_map;
   for (std::size_t i = 0; i < shards_.size(); ++i) {
     const std::string file = shards_.size() == 1
                                  ? "model.safetensors"
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards_.size());
-    publish(shards_[i].file().name(), output / file);
+    fs::rename(shards_[i].file().name(), staging_ / file);
     for (const auto& [name, tensor] : shards_[i].tensors()) weight_map[name] = file;
   }
   const Json index{{"metadata", {{"total_size", bytes()}}}, {"weight_map", weight_map}};
-  if (shards_.size() > 1) publish_contents(output / "model.safetensors.index.json", index.dump(2) + '\n', staging_);
+  if (shards_.size() > 1) write_file(staging_ / "model.safetensors.index.json", index.dump(2) + '\n');
 }
 
-void ModelWriter::finish(const Config& config, const std::map<std::string, std::string>& documents,
-                         const fs::path& output) {
-  ModelFiles& files = source_.store().files();
-  const std::vector<std::string> copied = side_files(files);
-  for (const SafetensorsWriter& shard : shards_) shard.file().sync();  // a full disk shows before the old model goes
-  remove_model(output);
-  for (const std::string& file : copied) {
-    copy_contents(files.path(file), staging_ / "file.part");
-    fs::create_directories((output / file).parent_path());
-    publish(staging_ / "file.part", output / (documents.contains(file) ? "source-" + file : file));
-  }
-  report_left_out(files, copied);
-  for (const auto& [name, text] : documents) publish_contents(output / name, text, staging_);
-  publish_shards(output);
-
+void ModelWriter::write_config(const Config& config) const {
   OrderedJson values = modernized(config).values();
+  drop_local_paths(values);
   if (form_.rotated) values["tie_word_embeddings"] = false;
   if (form_.usual_grid(source_.model())) {
     values["quantization_config"] = format_->config(source_.model(), form_);
     if (format_->name() == "gptq")
-      publish_contents(output / "quantize_config.json", values["quantization_config"].dump(2) + '\n', staging_);
+      write_file(staging_ / "quantize_config.json", values["quantization_config"].dump(2) + '\n');
   }
-  publish_contents(output / "config.json", values.dump(2) + '\n', staging_);
+  write_file(staging_ / "config.json", values.dump(2) + '\n');
+}
+
+void ModelWriter::finish(const Config& config, const std::map<std::string, std::string>& documents,
+                         const OrderedJson& job, const fs::path& output) {
+  name_shards();
+  write_config(config);
+  for (const auto& [name, text] : documents) write_file(staging_ / name, text);
+  ModelFiles& files = source_.store().files();
+  for (const std::string& file : list_files(staging_))
+    restrict_like(staging_ / file, files.path(source_.store().shards().front()));
+  const auto names = std::ranges::to<std::set>(std::views::keys(documents));
+  copy_side_files(files, staging_, names);
+
+  publish_folder(staging_, output, job, names);
   shards_.clear();  // NFS keeps a folder while a file that was in it is open
-  fs::remove(staging_);
+  fs::remove_all(staging_);
 }
 
 }  // namespace gptq

@@ -14,6 +14,7 @@ class ModelWriter final : private TensorSink {
   ModelWriter(const ModelWeights& source, ModelForm form, std::unique_ptr<PackedFormat> format, const fs::path& staging,
               Index shard_limit = 4 * kGiB);
 
+  [[nodiscard]] const ModelWeights& source() const { return source_; }
   [[nodiscard]] const PackedFormat& format() const { return *format_; }
   /// Of all tensors.
   [[nodiscard]] Index bytes() const;
@@ -28,9 +29,10 @@ class ModelWriter final : private TensorSink {
   /// Each layer once, and the ends as in ModelForm::stages. Folds the stages' steps in place. One thread at a time.
   void write_layer(Index layer, std::span<const HostStage> stages);
 
-  /// Adds what is taken over from the source, and `documents` by their names. Moves it all into `output`, in place of
-  /// any model there, config.json last.
-  void finish(const Config& config, const std::map<std::string, std::string>& documents, const fs::path& output);
+  /// Adds what is taken over from the source, and `documents` by their names. Moves it all into `output` as
+  /// publish_folder does, with `job` for the manifest.
+  void finish(const Config& config, const std::map<std::string, std::string>& documents, const OrderedJson& job,
+              const fs::path& output);
 
  private:
   [[nodiscard]] TensorTable layer_tensors(Index layer) const;
@@ -41,7 +43,8 @@ class ModelWriter final : private TensorSink {
   void write_floats(const std::string& name, HostView matrix);
   void write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten);
   void copy_unwritten(const TensorTable& tensors);
-  void publish_shards(const fs::path& output) const;
+  void name_shards();
+  void write_config(const Config& config) const;
 
   const ModelWeights& source_;
   ModelForm form_;
@@ -52,9 +55,5 @@ class ModelWriter final : private TensorSink {
   std::set<std::string> written_;
   std::map<std::string, Count> counts_;
 };
-
-/// The files that are copied into the output byte for byte: extra chat templates, and all at the top
-/// but weights and hidden files.
-std::vector<std::string> side_files(const ModelFiles& files);
 
 }  // namespace gptq

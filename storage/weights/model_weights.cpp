@@ -14,6 +14,12 @@ constexpr Index kBytesPerRead = 64 * kMiB;
 Config read_config(ModelFiles& files) {
   if (!files.has("config.json") && files.has("adapter_config.json"))
     throw InputError("{} is an adapter alone. Merge it into its base model, and name that.", files.name());
+  for (const char* adapter : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    if (files.has(adapter)) {
+      throw InputError("{} holds an adapter, {}, beside its whole weights. Merge it into them, or move it away.",
+                       files.name(), adapter);
+    }
+  }
   const std::string source = (fs::path(files.name()) / "config.json").string();
   const std::string text = read_file(files.path("config.json"));
   if (std::ssize(text) > kMiB) throw InputError("{} is larger than the limit of 1 MiB", source);
@@ -123,7 +129,7 @@ void ModelWeights::refuse_strays() const {
 std::string ModelWeights::head_tensor() const {
   const auto contents = [&](const std::string& name) {
     Digest digest;
-    store_.stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) { digest.add(bytes); });
+    store_.add_to(digest, name);
     return digest.hex();
   };
   std::string own = model_.names.head + ".weight";

@@ -77,4 +77,10 @@ std::string in_row_major_order(const TensorInfo& tensor, std::string_view stored
   return ordered;
 }
 
+Index bytes_in(const TensorTable& tensors) {
+  Index bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.bytes;
+  return bytes;
+}
+
 }  // namespace gptq

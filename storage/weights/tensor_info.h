@@ -36,6 +36,8 @@ constexpr bool is_float(std::optional<DType> type) {
 
 using TensorTable = std::map<std::string, TensorInfo>;
 
+Index bytes_in(const TensorTable& tensors);
+
 /// Empty for an unknown type, a negative length, or a size past 2^56 bytes.
 std::optional<Index> tensor_bytes(const std::string& dtype, const Shape& shape);
 

@@ -14,6 +14,7 @@
 namespace gptq {
 namespace {
 
+constexpr Index kReadWhole = 2 * kGiB;
 constexpr Index kPiece = kMiB;  // stays in the cache between reading and checking
 
 std::vector<std::string> shards_in_index(const fs::path& index) {
@@ -108,6 +109,7 @@ void TensorStore::read_bytes(const std::string& name, Index offset, std::span<st
       throw InputError("{}: tensor '{}' holds a NaN or an infinity", file.name(), name);
     }
   }
+  files_.path(tensor.file);  // throws if it has changed meanwhile
 }
 
 void TensorStore::read(const std::string& name, Index first, HostView target) const {
@@ -128,12 +130,18 @@ void TensorStore::stream(const std::string& name, const Sink& sink) const {
   }
 }
 
+void TensorStore::add_to(Digest& digest, const std::string& name) const {
+  stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) { digest.add(bytes); });
+}
+
+bool TensorStore::is_only_sampled() const {
+  return bytes_in(table_) > kReadWhole && !files_.content_id(shards_.front());
+}
+
 std::string TensorStore::fingerprint() const {
-  constexpr Index kReadWhole = 2 * kGiB;
   constexpr Index kSamples = 8;
   constexpr Index kSampleBytes = 4096;
-  Index total = 0;
-  for (const auto& [name, tensor] : table_) total += tensor.bytes;
+  const Index total = bytes_in(table_);
 
   std::map<std::string, std::optional<std::string>> content_ids;
   for (const std::string& shard : shards_)
@@ -143,7 +151,7 @@ std::string TensorStore::fingerprint() const {
   for (const auto& [name, tensor] : table_) {
     digest.add(fmt::format("{} {} {}", name, tensor.dtype, fmt::join(tensor.shape, "x")));
     if (total <= kReadWhole) {
-      stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) { digest.add(bytes); });
+      add_to(digest, name);
     } else if (const auto& id = content_ids[tensor.file]) {
       digest.add(*id);
     } else {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "kernels/matrix.h"
+#include "storage/digest.h"
 #include "storage/model_files.h"
 #include "storage/weights/tensor_info.h"
 
@@ -32,9 +33,13 @@ class TensorStore {
   using Sink = std::function<void(Index offset, std::span<const std::byte>)>;
   void stream(const std::string& name, const Sink& sink) const;
 
+  void add_to(Digest& digest, const std::string& name) const;
+
   /// Tells these weights from others without reading a large model whole.
   /// A model of up to 2 GiB is read whole all the same, so that a NaN in it is found before any work.
   [[nodiscard]] std::string fingerprint() const;
+  /// Whether that sees only parts of each tensor.
+  [[nodiscard]] bool is_only_sampled() const;
 
  private:
   void read_bytes(const std::string& name, Index offset, std::span<std::byte> target) const;
