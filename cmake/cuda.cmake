@@ -70,4 +70,7 @@ endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
+# GCC 16 links the module, and must find its own C++ library rather than that of nvcc's older compiler.
+set(CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES "")
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # the module names it
 message(STATUS "Building for the CPU and for CUDA ${CUDAToolkit_VERSION}")

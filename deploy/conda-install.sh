@@ -17,6 +17,7 @@ gcc=$prefix/libexec/gcc-16
 
 inside() { "$conda" run --prefix "$prefix" "$@"; }
 inside cmake -S . -B build/conda -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_INSTALL_PREFIX="$prefix" \
-  -DCMAKE_CXX_COMPILER="$(echo "$gcc"/bin/*-conda-linux-gnu-g++)" -DGPTQ_STATIC_LIBSTDCXX=OFF "$@"
+  -DCMAKE_CXX_COMPILER="$(echo "$gcc"/bin/*-conda-linux-gnu-g++)" \
+  -DCMAKE_SYSROOT="$(echo "$prefix"/*-conda-linux-gnu/sysroot)" -DGPTQ_STATIC_LIBSTDCXX=OFF "$@"
 inside cmake --build build/conda --parallel "$(nproc)"
 inside cmake --install build/conda

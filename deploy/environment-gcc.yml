@@ -3,4 +3,3 @@ name: gptq-dist-gcc
 channels: [conda-forge, nodefaults]
 dependencies:
   - gxx_impl_linux-64=16
-  - sysroot_linux-64=2.28  # as in environment.yml

@@ -12,6 +12,8 @@ dependencies:
   - cuda-nvcc
   - libcublas-dev
   - libcusolver-dev
+  - libcusparse-dev
+  - libnvjitlink-dev
   - nccl
   - openmpi
   - hdf5=*=nompi*
