@@ -23,6 +23,8 @@ class Corpora : public InFolder {
     return sample_windows(corpus, tokenizer_, shape, seed);
   }
 
+  static Json first_chat(const fs::path& file) { return Corpus(file).next_chat().value(); }
+
   Samples rows(const std::string& contents) {
     Corpus corpus(Lines(write("rows", contents)));
     return read_rows(corpus, {.vocabulary = 100, .context = 4}, 1000);
@@ -30,6 +32,31 @@ class Corpora : public InFolder {
 
   Tokenizer tokenizer_ = tokenizer_named("smollm");
 };
+
+TEST_F(Corpora, NoPartOfAChatIsDropped) {
+  const Json wanted = Json::parse(R"([{"role": "system", "content": "s"}, {"role": "user", "content": "q\n\nc"},
+                                      {"role": "assistant", "content": "a"}])");
+  EXPECT_EQ(first_chat(write("a.jsonl", R"({"system": "s", "instruction": "q", "Context": "c", "response": "a"})")),
+            wanted);
+  EXPECT_EQ(first_chat(write("b.jsonl",
+                             R"({"system": "s", "tools": "", "conversations": [{"from": "human", "value": "q"}]})"))[0],
+            wanted[0]);
+  for (const auto& [record, named] :
+       {std::pair{R"({"tools": [{"name": "f"}], "messages": [{"role": "user", "content": "q"}]})", "'tools'"},
+        {R"({"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}]})", "'tool_calls'"},
+        {R"({"conversations": [{"from": "observation", "value": "7"}]})", "'observation'"},
+        {R"({"system": "s", "messages": [{"role": "system", "content": "t"}]})", "'system' differs"}})
+    EXPECT_THAT(refusal_of([&] { first_chat(write("c.jsonl", record)); }), HasSubstr(named));
+}
+
+TEST_F(Corpora, NoStructuredFileIsReadAsProse) {
+  for (const char* list : {R"([{"text": "a"}])", "[\n {\n  \"text\": \"a\"\n }\n]", R"({ "text": "a" })"})
+    EXPECT_EQ(Corpus(write("data.txt", list)).next_text(), "a") << list;
+  EXPECT_EQ(Corpus(write("data.txt", "[1] A note")).next_text(), "[1] A note");
+  write("folder/a.txt", "prose");
+  write("folder/b.CSV", "text\nrow\n");
+  EXPECT_THAT(refusal_of([&] { for (Corpus corpus(at("folder")); corpus.next_text();); }), HasSubstr("is a table"));
+}
 
 TEST_F(Corpora, PlainTextGivesTheSameTokensHoweverItWasSaved) {
   const std::string text = some_text(3000);

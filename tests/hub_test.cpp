@@ -47,6 +47,64 @@ TEST_F(HubClient, UsesTheCacheOfflineOrWhenTheHubIsDown) {
   EXPECT_THAT(refusal_of([] { open_model("owner/other", "main"); }), HasSubstr("HF_HUB_OFFLINE"));
 }
 
+TEST_F(HubClient, WaitsAsLongAsABusyHubAsks) {
+  for (const auto& [status, name, value] :
+       {std::tuple{429, "RateLimit", R"("api";r=0;t=1)"}, {503, "Retry-After", "1"}}) {
+    hub_.set_faults({.status = status, .answers = 1, .headers = {{name, value}}});
+    const auto start = std::chrono::steady_clock::now();
+    EXPECT_EQ(fetched("config.json"), "{}");
+    EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::seconds(1)) << name;
+  }
+}
+
+TEST_F(HubClient, UsesTheCacheWhenTheHubRefusesAndElsePassesItsWordsOn) {
+  fetched("config.json");
+  for (const int status : {401, 403, 522}) {
+    hub_.set_faults({.status = status, .answers = 9, .headers = {{"X-Error-Message", "Over the egress limit"}}});
+    EXPECT_EQ(fetched("config.json"), "{}");
+    EXPECT_THAT(refusal_of([] { open_model("owner/other", "main"); }), HasSubstr("Over the egress limit"));
+  }
+}
+
+TEST_F(HubClient, KeepsTheOldCommitUsableUntilTheNewOnesWeightsAreHere) {
+  fetched("model.safetensors");
+  const std::string newer(40, 'a');
+  hub_.set_faults({.commit = newer});
+  const auto files = open_model("owner/name", "main");
+  files->path("config.json");
+  EXPECT_EQ(read_file(cached("refs/main")), LocalHub::kCommit);
+  files->prefetch({"model.safetensors"});
+  files->path("model.safetensors");
+  EXPECT_EQ(read_file(cached("refs/main")), newer);
+}
+
+TEST_F(HubClient, KnowsOfflineWhichFilesTheCacheLacks) {
+  hub_.add_file("owner/name", "tokenizer_config.json", "{}");
+  fetched("config.json");
+  const ScopedVariable offline("HF_HUB_OFFLINE", "1");
+  EXPECT_THAT(refusal_of([] { fetched("tokenizer_config.json"); }), HasSubstr("lacks tokenizer_config.json"));
+  fs::rename(cached("gptq-dist-trees"), cached("trees"));
+  EXPECT_TRUE(open_model("owner/name", "main")->has("tokenizer_config.json"));
+}
+
+TEST_F(HubClient, FollowsARedirectWithinTheHubUnlessItDescribesTheFile) {
+  const auto files = open_model("owner/name", "main");
+  const std::string target = "owner/name/resolve/main/config.json";
+  hub_.set_faults({.status = 302, .answers = 1, .headers = {{"Location", std::getenv("HF_ENDPOINT") + target}}});
+  EXPECT_EQ(files->peek("config.json")->size(), 2);
+  hub_.set_faults({.status = 307,
+                   .answers = 1,
+                   .headers = {{"Location", '/' + target}, {"X-Linked-Etag", "\"linked\""}, {"X-Linked-Size", "2"}}});
+  EXPECT_EQ(files->content_id("config.json"), "linked");
+}
+
+TEST_F(HubClient, KeepsTheTokenBackIfAsked) {
+  hub_.set_faults({.required_token = "hf_secret"});
+  write("hf/token", "hf_secret");
+  const ScopedVariable no_token("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  EXPECT_THAT(refusal_of([] { fetched("config.json"); }), HasSubstr("gated"));
+}
+
 TEST_F(HubClient, SendsTheTokenToTheHubAlone) {
   hub_.set_faults({.required_token = "hf_secret"});
   EXPECT_THAT(refusal_of([] { fetched("config.json"); }), HasSubstr("gated"));

@@ -1,5 +1,6 @@
 #include "storage/corpus/corpus.h"
 
+#include <array>
 #include <map>
 #include <set>
 
@@ -34,12 +35,28 @@ const Json* turns_of(const Json& record, const std::string& place) {
   return field_of(record, {"messages", "conversations", "conversation"}, place);
 }
 
+std::string optional_string_of(const Json& record, const char* key, const std::string& place) {
+  return field_of(record, {key}, place) == nullptr ? "" : string_of(record, {key}, place);
+}
+
+/// Templates are not given tools or their calls, so a chat that has them would be calibrated on without them.
+void refuse_tools(const Json& record, const std::string& place) {
+  for (const char* key : {"tools", "functions", "tool_calls", "function_call"}) {
+    const Json* found = field_of(record, {key}, place);
+    if (found != nullptr && !found->empty() && *found != "" && *found != "[]")
+      throw InputError("{}: chats with '{}' cannot be read. Give them as text, or as 'input_ids'.", place, key);
+  }
+}
+
 Json from_turns(const Json& turns, const std::string& place) {
   static const std::map<std::string, std::string> sharegpt_roles{{"human", "user"}, {"gpt", "assistant"}};
   if (!turns.is_array()) throw InputError("{}: the conversation is not a list", place);
   Json messages = Json::array();
   for (const Json& turn : turns) {
     const std::string role = lower_case(string_of(turn, {"role", "from"}, place));
+    refuse_tools(turn, place);
+    if (std::ranges::contains(std::array{"function_call", "function", "observation"}, role))
+      throw InputError("{}: chats with '{}' turns cannot be read. Give them as text, or as 'input_ids'.", place, role);
     Json& message = messages.emplace_back(turn);
     message["role"] = sharegpt_roles.contains(role) ? sharegpt_roles.at(role) : role;
     message["content"] = string_of(turn, {"content", "value"}, place);
@@ -48,21 +65,17 @@ Json from_turns(const Json& turns, const std::string& place) {
 }
 
 Json from_alpaca(const Json& record, const std::string& place) {
-  const auto optional = [&](const char* key) {
-    return field_of(record, {key}, place) == nullptr ? "" : string_of(record, {key}, place);
-  };
-  const std::string input = optional("input");
-  Json messages = Json::array();
-  if (!optional("system").empty()) messages.push_back({{"role", "system"}, {"content", optional("system")}});
-  messages.push_back({{"role", "user"},
-                      {"content", string_of(record, {"instruction"}, place) + (input.empty() ? "" : "\n\n" + input)}});
-  messages.push_back({{"role", "assistant"}, {"content", string_of(record, {"output", "response"}, place)}});
-  return messages;
+  std::string request = string_of(record, {"instruction"}, place);
+  for (const char* key : {"context", "input"}) {
+    if (const std::string more = optional_string_of(record, key, place); !more.empty()) request += "\n\n" + more;
+  }
+  return Json::array({{{"role", "user"}, {"content", request}},
+                      {{"role", "assistant"}, {"content", string_of(record, {"output", "response"}, place)}}});
 }
 
 /// A data set's folder also has its card, its licence and notes on its files.
 std::vector<fs::path> data_files(const fs::path& folder) {
-  static const std::set<std::string> endings{".txt", ".raw", ".json", ".jsonl", ".ndjson", ".parquet"};
+  static const std::set<std::string> endings{".txt", ".raw", ".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv"};
   static const std::set<std::string> notes{"readme",        "license",      "dataset_info",
                                            "dataset_infos", "dataset_dict", "state"};
   std::vector<fs::path> files;
@@ -167,7 +180,16 @@ std::optional<Json> Corpus::next_chat() {
   const auto record = next_record();
   if (!record) return std::nullopt;
   const Json* turns = turns_of(*record, place_);
-  return turns != nullptr ? from_turns(*turns, place_) : from_alpaca(*record, place_);
+  refuse_tools(*record, place_);
+  Json messages = turns != nullptr ? from_turns(*turns, place_) : from_alpaca(*record, place_);
+  const std::string system = optional_string_of(*record, "system", place_);
+  if (system.empty() || messages.empty()) return messages;
+  if (messages[0]["role"] != "system") {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", system}});
+  } else if (messages[0]["content"] != system) {
+    throw InputError("{}: the record's 'system' differs from its first turn, which is a system turn too", place_);
+  }
+  return messages;
 }
 
 }  // namespace gptq

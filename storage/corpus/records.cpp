@@ -19,10 +19,16 @@ class TextFile final : public Records {
     for (rest_ = lines_.next(); !rest_.empty() && trimmed(rest_).empty(); rest_ = lines_.next()) blank_start_ += rest_;
     // Tokens often come through a pipe or under any name, so the first line decides too.
     const std::string ending = ending_of(lines_.path());
+    if (ending == ".csv" || ending == ".tsv")
+      throw InputError("{} is a table, which cannot be read. Save it as JSON Lines with a 'text' key.", lines_.path());
     const std::string_view start = trimmed(rest_);
+    const auto opens_object = [](std::string_view text) {
+      return text == "{" || (text.starts_with('{') && trimmed(text.substr(1)).starts_with('"'));
+    };
+    const bool opens_list = start == "[" || (start.starts_with('[') && opens_object(trimmed(start.substr(1))));
     const bool named_json = ending == ".jsonl" || ending == ".json" || ending == ".ndjson";
-    if (named_json || start.starts_with("{\"")) kind_ = Kind::lines;
-    if (ending == ".json" && (start.starts_with('[') || start == "{")) kind_ = Kind::document;
+    if (named_json || opens_object(start)) kind_ = Kind::lines;
+    if (opens_list || start == "{" || (ending == ".json" && start.starts_with('['))) kind_ = Kind::document;
     in_list_ = kind_ == Kind::document && start.starts_with('[');
     if (in_list_) rest_.remove_prefix(rest_.find('[') + 1);
   }

@@ -1,10 +1,12 @@
 #include "storage/hub/http.h"
 
 #include <curl/curl.h>
+#include <spdlog/spdlog.h>
 
 #include <chrono>
 #include <cstdlib>
 #include <memory>
+#include <regex>
 #include <thread>
 
 #include "kernels/activity.h"
@@ -38,7 +40,9 @@ class Exchange {
     set(CURLOPT_NOPROGRESS, 0L);
     set(CURLOPT_XFERINFOFUNCTION, &on_progress);
     set(CURLOPT_XFERINFODATA, this);
-    if (const char* certificates = std::getenv("CURL_CA_BUNDLE")) set(CURLOPT_CAINFO, certificates);
+    for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {  // the later one wins
+      if (const char* file = std::getenv(name); file != nullptr && *file != '\0') set(CURLOPT_CAINFO, file);
+    }
 
     // libcurl drops an Authorization header when a redirect changes the host, port or scheme.
     headers_.reset(curl_slist_append(nullptr, "Accept-Encoding: identity"));
@@ -141,8 +145,26 @@ class Exchange {
   std::exception_ptr failure_;
 };
 
+/// A URL's scheme, host and port.
+std::string origin_of(const std::string& url) {
+  return lower_case(url.substr(0, url.find('/', url.find("://") + 3)));
+}
+
+/// The wait that a busy server asks for, in either header, up to the length of the hub's window.
+std::chrono::seconds wait_asked_in(const Response& response) {
+  constexpr std::chrono::seconds kLongest{300};
+  for (const auto& [header, pattern] :
+       {std::pair{"retry-after", R"(^(\d{1,9})$)"}, {"ratelimit", R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9}))"}}) {
+    const std::string value = response.header(header).substr(0, 200);
+    if (std::smatch found; std::regex_search(value, found, std::regex(pattern)))
+      return std::min(std::chrono::seconds(std::stoi(found[1])), kLongest);
+  }
+  return {};
+}
+
 /// Whether to try again, after a pause. Throws when the trouble has lasted too long.
-bool should_retry(const Request& request, CURLcode result, long status, int& failures) {
+bool should_retry(const Request& request, CURLcode result, const Response& response, int& failures) {
+  const long status = response.status;
   const bool busy = status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
   if (result == CURLE_OK && !busy) return false;
   // On a node with no network, waiting would not help.
@@ -153,7 +175,14 @@ bool should_retry(const Request& request, CURLcode result, long status, int& fai
     throw Unreachable("cannot fetch {}: {}", request.url,
                       result == CURLE_OK ? fmt::format("HTTP status {}", status) : curl_easy_strerror(result));
   }
-  std::this_thread::sleep_for(std::chrono::milliseconds(125) * (1 << failures));
+  constexpr std::chrono::milliseconds kStep{125};
+  const std::chrono::seconds asked = wait_asked_in(response);
+  if (asked.count() > 0) spdlog::info("The server is busy, and asks us to wait {} s", asked.count());
+  for (auto left = asked + kStep * (1 << failures); left.count() > 0; left -= kStep) {
+    if (request.cancelled != nullptr && *request.cancelled) throw Error("the download was cancelled");
+    Activity::of_process().pulse();
+    std::this_thread::sleep_for(kStep);
+  }
   return true;
 }
 
@@ -164,11 +193,12 @@ Response head(Request request) {
     Exchange exchange(request);
     const CURLcode result = exchange.head();
     Response response = exchange.response();
-    if (should_retry(request, result, response.status, failures)) continue;
-    const std::string location = response.header("location");
-    const bool within_server = location.starts_with('/') && !location.starts_with("//");
-    if (response.status / 100 != 3 || !within_server || ++redirects > 10) return response;
-    request.url = exchange.redirect();
+    if (should_retry(request, result, response, failures)) continue;
+    const bool describes_file = response.headers.contains("x-linked-etag");
+    if (response.status / 100 != 3 || describes_file || ++redirects > 10) return response;
+    const std::string next = exchange.redirect();
+    if (origin_of(next) != origin_of(request.url)) return response;
+    request.url = next;
   }
 }
 
@@ -179,7 +209,7 @@ Response get(const Request& request, Range range, const Sink& sink) {
     const CURLcode result = exchange.get(range, sink);
     Response response = exchange.response();
     if (range.begin > before) failures = 1;  // only attempts that bring nothing count
-    if (!should_retry(request, result, response.status, failures)) return response;
+    if (!should_retry(request, result, response, failures)) return response;
   }
 }
 

@@ -1,5 +1,6 @@
 #include "storage/hub/hub.h"
 
+#include <array>
 #include <cstdlib>
 #include <sstream>
 
@@ -20,6 +21,10 @@ fs::path folder_variable(std::initializer_list<const char*> names, const fs::pat
   return value.starts_with("~/") ? variable({"HOME"}) + value.substr(1) : value;
 }
 
+bool is_set(std::initializer_list<const char*> names) {
+  return std::ranges::contains(std::array{"1", "on", "yes", "true"}, lower_case(variable(names)));
+}
+
 /// A token must stay on its own header line.
 std::string first_word(const std::string& text) {
   std::string word;
@@ -32,15 +37,15 @@ std::string first_word(const std::string& text) {
 Hub Hub::from_environment() {
   const fs::path home = folder_variable({"HF_HOME"}, folder_variable({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
   const fs::path token_file = folder_variable({"HF_TOKEN_PATH"}, home / "token");
-  const std::string offline = lower_case(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   Hub hub{.endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co"),
           .token = first_word(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})),
           .cache = folder_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
           .assets = folder_variable({"HF_ASSETS_CACHE"}, home / "assets") / "gptq-dist",
-          .offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true"};
+          .offline = is_set({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
   std::error_code unreadable;
   if (hub.token.empty() && fs::is_regular_file(token_file, unreadable)) hub.token = first_word(read_file(token_file));
+  if (is_set({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) hub.token.clear();
   return hub;
 }
 
@@ -54,10 +59,17 @@ http::Request Hub::file_request(const std::string& repository, const std::string
 void check_hub_response(const http::Response& response, const std::string& subject) {
   if (response.status < 400) return;
   const std::string code = response.header("x-error-code");
-  if (code == "GatedRepo") throw InputError("{} is gated: accept its terms on the hub, and set HF_TOKEN", subject);
+  const std::string words = response.header("x-error-message");
+  const std::string said = words.empty() ? "" : fmt::format(" The hub says: {:.300}", words);
   if (code == "RevisionNotFound") throw InputError("{}: the hub has no such revision", subject);
-  throw InputError("{}: not found here or on the hub (HTTP status {}). If it is private, set HF_TOKEN.", subject,
-                   response.status);
+  if (code == "GatedRepo")
+    throw Refused("{} is gated: accept its terms on the hub, and set HF_TOKEN.{}", subject, said);
+  if (response.status >= 500) throw Refused("{}: the hub fails with HTTP status {}.{}", subject, response.status, said);
+  // The hub answers 401 for a name that does not exist too, so as not to give away private ones.
+  if (!words.empty() && code != "RepoNotFound" && code != "EntryNotFound")
+    throw Refused("{}: the hub refuses with HTTP status {}.{}", subject, response.status, said);
+  throw Refused("{}: not found here or on the hub (HTTP status {}). If it is private, set HF_TOKEN.", subject,
+                response.status);
 }
 
 }  // namespace gptq

@@ -22,6 +22,12 @@ struct Hub {
                                            const std::string& file) const;
 };
 
+/// The hub will not serve something now. A copy in the cache is still good.
+class Refused : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// Throws an InputError that says what the hub refused and what to do about it, unless the status is below 400.
 void check_hub_response(const http::Response& response, const std::string& subject);
 

@@ -15,6 +15,9 @@ namespace gptq {
 namespace {
 
 constexpr int kParallelDownloads = 4;
+/// Where the files of each commit are listed: by huggingface_hub, and by us, who know less of each than it needs.
+constexpr const char* kTrees = "trees";
+constexpr const char* kOwnTrees = "gptq-dist-trees";
 
 bool is_commit(const std::string& text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
@@ -37,6 +40,9 @@ class Snapshot final : public ModelFiles {
       if (!use_cache(revision))
         throw InputError("{} is not a folder and not in {}, and we {}", name(), hub_.cache, error.what());
       spdlog::warn("Using the cached copy of {}, as we {}", name(), error.what());
+    } catch (const Refused& error) {
+      if (!use_cache(revision)) throw;
+      spdlog::warn("Using the cached copy. {}", error.what());
     }
   }
 
@@ -48,6 +54,11 @@ class Snapshot final : public ModelFiles {
 
   void prefetch(const std::vector<std::string>& files) override {
     const auto next = std::make_shared<std::atomic<std::size_t>>(0);
+    {
+      const std::scoped_lock lock(mutex_);
+      weights_ = files;
+    }
+    move_reference();
     for (int i = 0; i < kParallelDownloads; ++i) {
       downloaders_.emplace_back([this, files, next] {
         for (std::size_t file = (*next)++; file < files.size() && !cancelled_; file = (*next)++)
@@ -74,8 +85,38 @@ class Snapshot final : public ModelFiles {
     const fs::path reference = folder_ / "refs" / revision;
     commit_ = fs::exists(reference) ? read_file(reference) : revision;
     if (!is_commit(commit_) || !fs::is_directory(link_of(""))) return false;
+    // With a list of all its files, one that is missing is an error. Without, the model would seem not to have it.
     files_ = list_files(link_of(""));
+    for (const char* trees : {kTrees, kOwnTrees}) {
+      const fs::path tree = folder_ / trees / (commit_ + ".json");
+      if (!fs::exists(tree)) continue;
+      const Json listed = parse_json(read_file(tree), tree.string()).value("files", Json::object());
+      for (const auto& [file, about] : listed.items()) {
+        if (stays_inside(file)) files_.push_back(file);
+      }
+    }
+    std::ranges::sort(files_);
+    files_.erase(std::ranges::unique(files_).begin(), files_.end());
+    is_cache_only_ = true;
     return true;
+  }
+
+  void keep_tree() {
+    const fs::path tree = folder_ / kOwnTrees / (commit_ + ".json");
+    const std::scoped_lock lock(mutex_);
+    if (fs::exists(tree)) return;
+    Json listed = Json::object();
+    for (const std::string& file : files_) listed[file] = Json::object();
+    publish_contents(tree, Json{{"files", listed}}.dump());
+  }
+
+  /// A name that the cache has for an older commit moves on only once the new one's weights are here, so that a dry run
+  /// or a download that breaks off leaves the old one usable offline.
+  void move_reference() {
+    const std::scoped_lock lock(mutex_);
+    const auto is_here = [&](const std::string& file) { return fs::exists(link_of(file)); };
+    if (!stale_reference_.empty() && !weights_.empty() && std::ranges::all_of(weights_, is_here))
+      publish_contents(std::exchange(stale_reference_, {}), commit_);
   }
 
   void ask_hub(const std::string& revision) {
@@ -100,11 +141,16 @@ class Snapshot final : public ModelFiles {
     std::ranges::sort(files_);
 
     const fs::path reference = folder_ / "refs" / revision;
-    if (revision == commit_ || (fs::exists(reference) && read_file(reference) == commit_)) return;
-    publish_contents(reference, commit_);
+    if (revision == commit_) return;
+    if (!fs::exists(reference)) return publish_contents(reference, commit_);
+    if (read_file(reference) != commit_) stale_reference_ = reference;
   }
 
   RemoteFile look_up(const std::string& file) {
+    if (is_cache_only_) {
+      throw InputError("the cached copy of {} lacks {}, and the hub is out of reach. 'gptq-dist fetch' completes it.",
+                       name(), file);
+    }
     http::Request request = hub_.file_request(repository_, commit_, file);
     request.cancelled = &cancelled_;
     return RemoteFile::look_up(request, fmt::format("{}/{}", repository_, file));
@@ -114,12 +160,14 @@ class Snapshot final : public ModelFiles {
     const fs::path link = link_of(file);
     if (fs::exists(link)) return;
     const RemoteFile remote = look_up(file);
+    keep_tree();
     const fs::path blob = folder_ / "blobs" / remote.etag;
     if (!fs::exists(blob)) remote.download(blob);
     fs::create_directories(link.parent_path());
     std::error_code error;
     fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
     if (!fs::exists(link)) throw Error("cannot make the link {}: {}", link, error.message());
+    move_reference();
   }
 
   /// Runs once, on the first thread that waits for it.
@@ -142,7 +190,10 @@ class Snapshot final : public ModelFiles {
   fs::path folder_;
   std::string commit_;
   std::vector<std::string> files_;
+  bool is_cache_only_ = false;
   std::mutex mutex_;
+  fs::path stale_reference_;
+  std::vector<std::string> weights_;  // as they were prefetched
   std::map<std::string, std::shared_future<void>> downloads_;
   std::atomic<bool> cancelled_ = false;
   std::vector<std::jthread> downloaders_;  // last, so that they are joined first

@@ -112,8 +112,10 @@ void publish_folder(const fs::path& staged, const fs::path& output, OrderedJson 
     }
     written_documents.insert(document);
   }
-  const OrderedJson manifest{
-      {"format_version", kManifestVersion}, {"job", std::move(job)}, {"files", fresh}, {"documents", written_documents}};
+  const OrderedJson manifest{{"format_version", kManifestVersion},
+                             {"job", std::move(job)},
+                             {"files", fresh},
+                             {"documents", written_documents}};
   write_file(staged / Manifest::kFile, manifest.dump(2) + '\n');
   File::open(staged / Manifest::kFile).sync();
 

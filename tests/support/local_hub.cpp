@@ -69,7 +69,12 @@ std::vector<LocalHub::Download> LocalHub::downloads() const {
   return downloads_;
 }
 
-bool LocalHub::admits(const httplib::Request& request, httplib::Response& response) const {
+bool LocalHub::admits(const httplib::Request& request, httplib::Response& response) {
+  if (faults_.answers-- > 0) {
+    response.status = faults_.status;
+    for (const auto& [name, value] : faults_.headers) response.set_header(name.c_str(), value);
+    return false;
+  }
   if (!repositories_.contains(request.matches[1])) {
     refuse(response, 401, "RepoNotFound");
   } else if (!faults_.required_token.empty() &&
@@ -83,7 +88,7 @@ void LocalHub::list_files(const httplib::Request& request, httplib::Response& re
   const std::scoped_lock lock(mutex_);
   if (!admits(request, response)) return;
   if (request.matches[2] != "main" && request.matches[2] != kCommit) return refuse(response, 404, "RevisionNotFound");
-  Json answer{{"sha", kCommit}};
+  Json answer{{"sha", faults_.commit}};
   for (const auto& [name, contents] : repositories_[request.matches[1]])
     answer["siblings"].push_back({{"rfilename", name}});
   response.set_content(answer.dump(), "application/json");

@@ -26,6 +26,10 @@ class LocalHub {
     bool wrong_bytes = false;
     bool ignores_ranges = false;
     std::string required_token;
+    int status = 0;  ///< Of the hub's next `answers`, which have these headers.
+    int answers = 0;
+    std::map<std::string, std::string> headers;
+    std::string commit = kCommit;
   };
 
   struct Download {
@@ -50,7 +54,7 @@ class LocalHub {
   void list_files(const httplib::Request& request, httplib::Response& response);
   void resolve(const httplib::Request& request, httplib::Response& response);
   void send_file(const httplib::Request& request, httplib::Response& response);
-  bool admits(const httplib::Request& request, httplib::Response& response) const;
+  bool admits(const httplib::Request& request, httplib::Response& response);
 
   mutable std::mutex mutex_;
   std::map<std::string, std::map<std::string, std::string>> repositories_;
