@@ -1,10 +1,10 @@
 #include "coordinator/choices.h"
 
 #include <cmath>
-#include <regex>
 
 #include "coordinator/sparsities.h"
 #include "kernels/error.h"
+#include "model/tokenizer/pattern.h"
 #include "storage/weights/packed_format.h"
 
 namespace gptq {
@@ -13,7 +13,7 @@ namespace {
 /// Bits, or none to leave a stage in floats.
 struct Rule {
   std::string option;
-  std::regex pattern;
+  Pattern pattern;
   std::optional<int> bits;
 };
 
@@ -21,8 +21,8 @@ Rule make_rule(const std::string& option, const std::string& pattern, std::optio
   constexpr std::size_t kLongest = 1024;
   if (pattern.size() > kLongest) throw InputError("a pattern may have up to {} characters", kLongest);
   try {
-    return {option, std::regex(pattern), bits};
-  } catch (const std::regex_error& error) {
+    return {option, Pattern(pattern), bits};
+  } catch (const InputError& error) {
     throw InputError("{} is not a regular expression: {}", option, error.what());
   }
 }
@@ -46,11 +46,11 @@ std::vector<const Rule*> match_rules(const std::vector<Rule>& rules, const Archi
   const std::vector<Stage> stages = model.stages();
   std::vector<const Rule*> chosen(model.layers * stages.size());
   for (const Rule& rule : rules) {
-    bool matched = !rule.bits && (std::regex_search(model.names.head, rule.pattern) ||
-                                  std::regex_search(model.names.embedding, rule.pattern));
+    bool matched =
+        !rule.bits && (rule.pattern.occurs_in(model.names.head) || rule.pattern.occurs_in(model.names.embedding));
     for (std::size_t i = 0; i < chosen.size(); ++i) {
       const std::string prefix = model.prefix(static_cast<Index>(i / stages.size()));
-      const auto matches = [&](const Linear& linear) { return std::regex_search(prefix + linear.name, rule.pattern); };
+      const auto matches = [&](const Linear& linear) { return rule.pattern.occurs_in(prefix + linear.name); };
       if (std::ranges::none_of(stages[i % stages.size()].linears, matches)) continue;
       matched = true;
       // Servers also stack a layer's experts.

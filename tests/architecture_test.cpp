@@ -31,6 +31,26 @@ Config falcon_7b() {
                       {"vocab_size", 65024}});
 }
 
+TEST(Configs, AnyValueOfAWrongTypeIsPassedOverOrRefusedByName) {
+  int refusals = 0;
+  for (const auto& folder : fs::directory_iterator(fixtures() / "models")) {
+    const auto sound = OrderedJson::parse(read_file(folder.path() / "config.json"));
+    for (const auto& [key, value] : sound.items()) {
+      for (const char* wrong : {"null", "[{}]"}) {
+        OrderedJson values = sound;
+        values[key] = OrderedJson::parse(wrong);
+        try {
+          describe({values, "config.json"});
+        } catch (const InputError& error) {
+          EXPECT_THAT(error.what(), HasSubstr("config.json")) << key;
+          ++refusals;
+        }
+      }
+    }
+  }
+  EXPECT_GT(refusals, 200);
+}
+
 TEST(Falcon, LegacyConfigIsReadAndRewrittenForTodaysLoaders) {
   const Architecture model = describe(legacy_falcon_40b());
   EXPECT_EQ(model.layers, 60);

@@ -120,6 +120,7 @@ TEST_F(Recipes, ChoicesThatMakeNoSenseAreRefused) {
   for (const auto& [options, message] : {std::pair{"--recipe quick", "--recipe"},
                                          {"--recipe rtn --equalize", "needs calibration"},
                                          {"--skip 'q_proj('", "not a regular expression"},
+                                         {R"(--skip '^(.*)*(.*)*(.*)*\d{3}')", "backtracks too much"},
                                          {"--skip qproj", "matches no module"},
                                          {"--override q_proj=5", "must end in"},
                                          {"--override lm_head=8", "matches no module"},

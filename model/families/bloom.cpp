@@ -5,6 +5,8 @@ namespace gptq {
 Architecture describe_bloom(const Config& config) {
   config.refuse_unless("slow_but_exact", false);  // which leaves out biases
   const Index hidden = config.size(config.has("n_embed") ? "n_embed" : "hidden_size");
+  const HeadLayout heads = even_heads(config, config.has("n_head") ? "n_head" : "num_attention_heads", hidden,
+                                      /*by_group=*/true);
   return {
       .layers = config.size(config.has("n_layer") ? "n_layer" : "num_hidden_layers"),
       .hidden = hidden,
@@ -21,8 +23,7 @@ Architecture describe_bloom(const Config& config) {
       .attention = {.modules = {.norm = "input_layernorm",
                                 .in = {{"self_attention.query_key_value", 3 * hidden, true}},
                                 .out = {"self_attention.dense", hidden, true}},
-                    .heads = even_heads(config, config.has("n_head") ? "n_head" : "num_attention_heads", hidden,
-                                        /*by_group=*/true),
+                    .heads = heads,
                     .alibi = Alibi::after_scaling},
       .mlp = {.modules = {.norm = "post_attention_layernorm",
                           .in = {{"mlp.dense_h_to_4h", 4 * hidden, true}},

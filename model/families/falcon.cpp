@@ -47,6 +47,9 @@ Architecture describe_falcon(const Config& config) {
   if (grouped && !parallel) config.refuse("parallel_attn", "but new_decoder_architecture needs it to be true");
   if (parallel && parallel_norms > (grouped ? 2 : 1))
     config.refuse("num_ln_in_parallel_attn", "which this layout cannot have");
+  const auto rotary = alibi ? std::nullopt : std::optional(read_rotary(config, layout.head_size, context));
+  const Index inner = config.size("ffn_hidden_size", 4 * hidden);
+  const Activation activation = read_activation(config, "activation", "gelu");
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -64,14 +67,14 @@ Architecture describe_falcon(const Config& config) {
                                 .in = {{"self_attention.query_key_value", layout.width(), bias}},
                                 .out = {"self_attention.dense", hidden, bias}},
                     .heads = layout,
-                    .rotary = alibi ? std::nullopt : std::optional(read_rotary(config, layout.head_size, context)),
+                    .rotary = rotary,
                     .alibi = alibi ? std::optional(Alibi::before_scaling) : std::nullopt},
       .mlp = {.modules = {.norm = two_norms  ? "ln_mlp"
                                   : parallel ? "input_layernorm"
                                              : "post_attention_layernorm",
-                          .in = {{"mlp.dense_h_to_4h", config.size("ffn_hidden_size", 4 * hidden), bias}},
+                          .in = {{"mlp.dense_h_to_4h", inner, bias}},
                           .out = {"mlp.dense_4h_to_h", hidden, bias}},
-              .activation = read_activation(config, "activation", "gelu")},
+              .activation = activation},
   };
 }
 

@@ -4,6 +4,9 @@
 
 #include "model/architecture.h"
 
+// Read whatever may be refused before writing out an Architecture's `attention` and `mlp`. When an initializer throws
+// after such nested braces, GCC 16 destroys some of their strings twice.
+
 namespace gptq {
 
 // One description for each family, listed in registry.cpp.

@@ -6,6 +6,9 @@ Architecture describe_gpt2(const Config& config) {
   config.refuse_unless("scale_attn_weights", true);
   config.refuse_unless("scale_attn_by_inverse_layer_idx", false);
   const Index hidden = config.size("n_embd");
+  const HeadLayout heads = even_heads(config, "n_head", hidden, /*by_group=*/false);
+  const Index inner = config.size("n_inner", 4 * hidden);
+  const Activation activation = read_activation(config, "activation_function", "gelu_new");
   return {
       .layers = config.size("n_layer"),
       .hidden = hidden,
@@ -23,11 +26,9 @@ Architecture describe_gpt2(const Config& config) {
       .attention = {.modules = {.norm = "ln_1",
                                 .in = {{"attn.c_attn", 3 * hidden, true}},
                                 .out = {"attn.c_proj", hidden, true}},
-                    .heads = even_heads(config, "n_head", hidden, /*by_group=*/false)},
-      .mlp = {.modules = {.norm = "ln_2",
-                          .in = {{"mlp.c_fc", config.size("n_inner", 4 * hidden), true}},
-                          .out = {"mlp.c_proj", hidden, true}},
-              .activation = read_activation(config, "activation_function", "gelu_new")},
+                    .heads = heads},
+      .mlp = {.modules = {.norm = "ln_2", .in = {{"mlp.c_fc", inner, true}}, .out = {"mlp.c_proj", hidden, true}},
+              .activation = activation},
   };
 }
 

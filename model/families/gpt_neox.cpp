@@ -9,6 +9,9 @@ Architecture describe_gpt_neox(const Config& config) {
   const bool bias = config.flag("attention_bias", true);
   const Config rope = with_defaults(config, {{"rope_theta", config.positive("rotary_emb_base", 10000)},
                                              {"partial_rotary_factor", config.positive("rotary_pct", 0.25)}});
+  const auto rotary = read_rotary(rope, heads.head_size, context);
+  const Index inner = config.size("intermediate_size");
+  const Activation activation = read_activation(config, "hidden_act", "gelu");
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -26,11 +29,11 @@ Architecture describe_gpt_neox(const Config& config) {
                                 .in = {{"attention.query_key_value", 3 * hidden, bias}},
                                 .out = {"attention.dense", hidden, bias}},
                     .heads = heads,
-                    .rotary = read_rotary(rope, heads.head_size, context)},
+                    .rotary = rotary},
       .mlp = {.modules = {.norm = "post_attention_layernorm",
-                          .in = {{"mlp.dense_h_to_4h", config.size("intermediate_size"), true}},
+                          .in = {{"mlp.dense_h_to_4h", inner, true}},
                           .out = {"mlp.dense_4h_to_h", hidden, true}},
-              .activation = read_activation(config, "hidden_act", "gelu")},
+              .activation = activation},
   };
 }
 

@@ -12,6 +12,7 @@ Architecture describe_llama(const Config& config) {
   const bool attention_bias = config.flag("attention_bias", false);
   const bool mlp_bias = config.flag("mlp_bias", false);
   const Rotary rotary = read_rotary(config, head_size, context);
+  const Activation activation = read_activation(config, "hidden_act", "silu");
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -35,7 +36,7 @@ Architecture describe_llama(const Config& config) {
       .mlp = {.modules = {.norm = "post_attention_layernorm",
                           .in = {{"mlp.gate_proj", inner, mlp_bias}, {"mlp.up_proj", inner, mlp_bias}},
                           .out = {"mlp.down_proj", hidden, mlp_bias}},
-              .activation = read_activation(config, "hidden_act", "silu"),
+              .activation = activation,
               .gated = true},
   };
 }

@@ -14,6 +14,9 @@ Architecture describe_opt(const Config& config) {
   const auto branch = [&](const char* norm, std::vector<Linear> in, const char* out) {
     return Branch{norms_first ? norm : "", std::move(in), {out, hidden, bias}, norms_first ? "" : norm};
   };
+  const HeadLayout heads = even_heads(config, "num_attention_heads", hidden, /*by_group=*/false);
+  const Index inner = config.size("ffn_dim");
+  const Activation activation = read_activation(config, "activation_function", "relu");
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -37,9 +40,8 @@ Architecture describe_opt(const Config& config) {
                                        {"self_attn.k_proj", hidden, bias},
                                        {"self_attn.v_proj", hidden, bias}},
                                       "self_attn.out_proj"),
-                    .heads = even_heads(config, "num_attention_heads", hidden, /*by_group=*/false)},
-      .mlp = {.modules = branch("final_layer_norm", {{"fc1", config.size("ffn_dim"), bias}}, "fc2"),
-              .activation = read_activation(config, "activation_function", "relu")},
+                    .heads = heads},
+      .mlp = {.modules = branch("final_layer_norm", {{"fc1", inner, bias}}, "fc2"), .activation = activation},
   };
 }
 

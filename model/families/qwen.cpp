@@ -6,7 +6,8 @@ Architecture describe_qwen2(const Config& config) {
   const Config full = with_defaults(config, {{"max_position_embeddings", 32768}, {"sliding_window", 4096}});
   Architecture model = describe_llama(full);
   for (Linear& linear : model.attention.modules.in) linear.bias = true;
-  const Index first_with_window = full.values().value("max_window_layers", 28);
+  const bool in_all_layers = full.values().value("max_window_layers", OrderedJson()) == 0;
+  const Index first_with_window = in_all_layers ? 0 : full.size("max_window_layers", 28);
   if (full.flag("use_sliding_window", false))
     model.attention.window = read_window(full, model.layers, [&](Index layer) { return layer >= first_with_window; });
   return model;

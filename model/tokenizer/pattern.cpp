@@ -65,6 +65,17 @@ std::string Pattern::quote(std::string_view text) {
   return quoted;
 }
 
+bool Pattern::occurs_in(std::string_view text) const {
+  constexpr std::uint32_t kMostSteps = 100000;
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(limits.get(), kMostSteps);
+  const int status = pcre2_match(code_.get(), units_of(text), text.size(), 0, 0, match_.get(), limits.get());
+  if (status < 0 && status != PCRE2_ERROR_NOMATCH)
+    throw InputError("a pattern backtracks too much on '{}': {}", text, message_of(status));
+  return status >= 0;
+}
+
 std::vector<Range> Pattern::find_all(std::string_view text) const {
   std::vector<Range> matches;
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match_.get());

@@ -26,6 +26,9 @@ class Pattern {
   /// The byte ranges of all matches that are not empty. `text` must be valid UTF-8.
   [[nodiscard]] std::vector<Range> find_all(std::string_view text) const;
 
+  /// Whether it matches anywhere, even nothing. Throws an InputError if finding out takes too long.
+  [[nodiscard]] bool occurs_in(std::string_view text) const;
+
   [[nodiscard]] std::string replace(std::string_view text, std::string_view by) const;
   /// Without a match at its start, or at its end, or both.
   [[nodiscard]] std::string_view strip(std::string_view text, bool left, bool right) const;
