@@ -151,14 +151,15 @@ TEST_F(EmulatedGpu, AHungDeviceOrLinkEndsTheJobWithTheRanksNameAndItResumes) {
   write_model(tiny_llama({{"num_hidden_layers", 5}}), at("model"));
   const ScopedVariable cards("EMULATED_GPUS", "2");
   quantize("unbroken", "", 2);
-  for (const auto& [fault, words] : {std::pair{"hung-kernel", " s for its GPU"},
-                                     {"hung-collective", "hangs in a collective"},
-                                     {"lost-link", "NCCL reports remote process exited"}}) {
+  for (const auto& [fault, words] :
+       {std::pair{"hung-kernel", "rank 1 .* s for its GPU"},
+        {"hung-collective", "rank (1 .* hangs in a collective,|0 .* hangs in a collective with 1 more)"},
+        {"lost-link", "rank 1 .* NCCL reports remote process exited"}}) {
     fs::remove_all(at("out"));
     fs::remove(at(".nccl-aborted"));
     const Outcome outcome = quantize_with_fault(fault);
     EXPECT_EQ(outcome.code, 1) << fault;
-    EXPECT_THAT(outcome.errors(), ElementsAre(AllOf(HasSubstr("rank 1 (process"), HasSubstr(words)))) << outcome.log;
+    EXPECT_THAT(outcome.errors(), ElementsAre(testing::ContainsRegex(words))) << outcome.log;
     EXPECT_THAT(read_file(at(".nccl-aborted")), AllOf(HasSubstr("0"), HasSubstr("1"))) << fault;
     EXPECT_GT(quantize("out", "", 2)["resumed_layers"], 0);
     EXPECT_TRUE(weights_of("out") == weights_of("unbroken")) << fault;

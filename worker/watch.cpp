@@ -90,7 +90,8 @@ void Watch::check_neighbour() {
   if (++neighbour_missing_ticks_ > 3) report_lost(*neighbour_, "has died");
 }
 
-// Where all ranks wait for each other, a link has hung. The rank that has come least far is the one that it holds.
+// Where all ranks wait for each other, a link has hung. The rank that has come least far is the one that it holds,
+// unless others have come no further.
 void Watch::check_deadlock() {
   const std::optional<int> seconds = watchdog_.overdue_seconds();
   std::optional<std::int64_t>& own = peers_[rank_].stuck_in;
@@ -99,8 +100,11 @@ void Watch::check_deadlock() {
   if (rank_ != 0 || !seconds ||
       !std::ranges::all_of(peers_, [](const Peer& peer) { return peer.stuck_in.has_value(); }))
     return;
-  report_lost(static_cast<int>(std::ranges::min_element(peers_, {}, &Peer::stuck_in) - peers_.begin()),
-              fmt::format("hangs in a collective, and all ranks have waited for it for {} s", *seconds));
+  const auto last = std::ranges::min_element(peers_, {}, &Peer::stuck_in);
+  const auto beside_it = std::ranges::count(peers_, last->stuck_in, &Peer::stuck_in) - 1;
+  report_lost(static_cast<int>(last - peers_.begin()),
+              fmt::format("hangs in a collective{}, and all ranks have waited for {} s",
+                          beside_it > 0 ? fmt::format(" with {} more", beside_it) : "", *seconds));
 }
 
 void Watch::send(int rank, int tag, const std::string& text) const {
