@@ -6,7 +6,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 
 add_library(gptq_kernels STATIC
-  activity.cpp arena.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp
+  activity.cpp arena.cpp attention.cpp backend.cpp factor.cpp follow.cpp gpus.cpp host_math.cpp mixing.cpp module.cpp
   rehearsal_backend.cpp solver.cpp sweep_order.cpp
   conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/probes.cpp conformance/reference.cpp
   conformance/serving_checks.cpp conformance/solver_checks.cpp conformance/spot_check.cpp
@@ -27,9 +27,9 @@ target_link_libraries(gptq_kernels
 
 if(GPTQ_HAS_CUDA)
   add_library(gptq-dist-cuda MODULE
-    arena.cpp backend.cpp
+    arena.cpp attention.cpp backend.cpp
     cuda/check.cpp cuda/cuda_backend.cpp cuda/libraries.cpp cuda/limits.cpp
-    cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu cuda/thin_products.cu)
+    cuda/attention_kernel.cu cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu cuda/thin_products.cu)
   target_compile_definitions(gptq-dist-cuda PRIVATE GPTQ_OLDEST_GPU=${GPTQ_OLDEST_GPU} GPTQ_CHUNK_TOKENS=kCudaChunkTokens)
   set_target_properties(gptq-dist-cuda PROPERTIES UNITY_BUILD ${GPTQ_UNITY})
   # Device code calls the constexpr members of the views and layouts, and passes lambdas to kernels.

@@ -18,6 +18,7 @@ struct DeviceTraits {
   DeviceKind kind = DeviceKind::cpu;
   bool fast_bf16 = false;
   bool fast_f16 = false;
+  bool has_attention_kernel = false;
   Index chunk_tokens = 0;     ///< Tokens that go through a stage together.
   Index query_tile = 0;       ///< Positions in a tile of attention scores.
   Index cached_elements = 0;  ///< Held at once by work that passes over them several times.
@@ -36,6 +37,12 @@ struct DeviceTraits {
     return pieces_of({0, rows}, round_up(ceil_div(cached_elements, cols), kOutputPadding));
   }
 
+  /// Whether one kernel attends to these heads, with no memory for scores.
+  [[nodiscard]] bool fuses(const Heads& heads) const {
+    const Index size = heads.layout.head_size;
+    return has_attention_kernel && heads.queries.type != DType::f32 && size % 8 == 0 && size <= kLargestFusedHead;
+  }
+
   /// A model's own type where the hardware multiplies it quickly, and otherwise f32: a model is never narrowed.
   [[nodiscard]] DType compute_type(DType stored) const {
     return (stored == DType::bf16 && fast_bf16) || (stored == DType::f16 && fast_f16) ? stored : DType::f32;
@@ -50,6 +57,7 @@ constexpr DeviceTraits cuda_traits(int capability, Index chunk_tokens = kCudaChu
   return {.kind = DeviceKind::cuda,
           .fast_bf16 = capability >= 80,
           .fast_f16 = true,
+          .has_attention_kernel = capability >= 80,
           .chunk_tokens = chunk_tokens,
           .query_tile = chunk_tokens / 16,
           .cached_elements = 4 * chunk_tokens * chunk_tokens,
@@ -72,7 +80,13 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
-  [[nodiscard]] virtual DeviceTraits traits() const = 0;
+  [[nodiscard]] DeviceTraits traits() const {
+    DeviceTraits traits = own_traits();
+    traits.fast_bf16 = traits.fast_bf16 && uses_bf16_;
+    return traits;
+  }
+  /// For a device that works with others that lack the type, as all ranks must compute in one.
+  void forgo_bf16() { uses_bf16_ = false; }
   /// The device's queue, for libraries that add work to it: a cudaStream_t, or null on the CPU.
   [[nodiscard]] virtual void* queue() const { return nullptr; }
   /// Memory the device could still give, where it has memory of its own.
@@ -136,6 +150,8 @@ class Backend {
   virtual void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) = 0;
   /// The reverse for the queries alone: y is [sequences * length, heads * head_size], of their type.
   virtual void merge_heads(const Heads& heads, DeviceView y) = 0;
+  /// The capacity is a multiple of kKeyAlignment, and all keys and values are finite, those past the last one too.
+  virtual void attend(const Attending& call);
   /// Each row of y becomes softmax(scale * (x + bias)) over its visible keys and zero beyond. x: f32, y: float.
   virtual void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) = 0;
   /// For each row of f32 logits, the first token at which the running sum of softmax(scale * logits) passes that row's
@@ -160,6 +176,7 @@ class Backend {
   virtual void dequantize(const DevicePacked& packed, Grid grid, DeviceView target) = 0;
 
  protected:
+  [[nodiscard]] virtual DeviceTraits own_traits() const = 0;
   /// A block of device memory, aligned to Arena::kAlignment.
   virtual std::shared_ptr<std::byte> acquire(Index bytes) = 0;
 
@@ -169,6 +186,7 @@ class Backend {
 
   std::shared_ptr<std::byte> block_;
   Index reserved_ = 0;
+  bool uses_bf16_ = true;
   Arena arena_;
 };
 

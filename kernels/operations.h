@@ -159,6 +159,24 @@ struct KeyMask {
   }
 };
 
+/// Each query of `heads` becomes the mean of the values that it sees, weighted by softmax(scale · (q · k + bias)).
+struct Attending {
+  Heads heads;
+  float scale = 1;
+  float cap = 0;        ///< For q · k, as in Blend.
+  DeviceView key_bias;  ///< This and the rest are as in KeyMask.
+  Index window = 0;
+  Index all_keys = 0;
+
+  /// For the rows of these new positions, item after item.
+  [[nodiscard]] constexpr KeyMask mask(Range items, Range positions) const {
+    const Index group = heads.layout.group();
+    return {group, positions.size() * group, heads.past + positions.begin, items.begin, key_bias, window, all_keys};
+  }
+};
+
+inline constexpr Index kLargestFusedHead = 256;
+
 /// A block of a symmetric matrix whose rows and columns are reordered and whose diagonal is replaced.
 struct Reordering {
   DeviceView upper;                  ///< f32 [n, n]. Only the entries above the diagonal are read.

@@ -20,7 +20,7 @@ class RehearsalBackend final : public Backend {
   static Index offset_of(DeviceView view);
 
   [[nodiscard]] std::string name() const override { return "rehearsal"; }
-  [[nodiscard]] DeviceTraits traits() const override { return traits_; }
+  [[nodiscard]] DeviceTraits own_traits() const override { return traits_; }
 
   /// Counted, but not there: such memory may only be handed back to this back end.
   HostMatrix allocate_host(DType type, Index rows, Index cols) override;
@@ -47,6 +47,7 @@ class RehearsalBackend final : public Backend {
   void activate(Activation function, DeviceView x, DeviceView y) override;
   void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) override;
   void merge_heads(const Heads& heads, DeviceView y) override;
+  void attend(const Attending& call) override;
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override;
   void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) override;
   void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) override;

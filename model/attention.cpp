@@ -2,13 +2,9 @@
 
 #include <cmath>
 
+#include "kernels/attention.h"
+
 namespace gptq {
-namespace {
-
-/// Keys are taken in multiples of this. It keeps rows aligned for tensor cores, and the product shapes few.
-constexpr Index kKeyAlignment = 16;
-
-}  // namespace
 
 Attention::Attention(Backend& backend, const Architecture& model, Index longest)
     : backend_(backend),
@@ -59,71 +55,19 @@ void Attention::attend(const Stage& stage, DeviceView vectors, DeviceView qkv, R
   const bool windowed = description_.window.keys > 0 && description_.window.in_layer[stage.layer];
   const DeviceMatrix bias =
       description_.relative_bias ? bias_by_distance(part_of(vectors, stage, kRelativeBias), run.length) : key_bias_;
-  const KeyMask mask{.group = layout_.group(),
-                     .key_bias = bias,
-                     .window = windowed ? description_.window.keys : 0,
-                     .all_keys = description_.relative_bias ? run.length : 0};
   if (!description_.query_norm.empty()) normalize_heads(stage, vectors, qkv);
   const DeviceMatrix queries = backend_.allocate(qkv.type, run.tokens() * layout_.heads, layout_.head_size);
   const Heads heads{layout_,        run.sequences, run.length, cache.length,
                     cache.capacity, queries,       cache.keys, cache.values};
   backend_.split_heads(qkv, windowed ? rotary_in_window_ : rotary_, heads);
-
-  const DeviceTraits traits = backend_.traits();
-  const Index tile =
-      std::clamp<Index>(traits.cached_elements / (layout_.group() * cache.capacity), 1, traits.query_tile);
-  for (const Range positions : pieces_of({0, run.length}, tile)) attend_tile(heads, positions, mask);
-
+  backend_.attend({.heads = heads,
+                   .scale = scale_,
+                   .cap = description_.score_cap / scale_,
+                   .key_bias = bias,
+                   .window = windowed ? description_.window.keys : 0,
+                   .all_keys = description_.relative_bias ? run.length : 0});
   backend_.merge_heads(heads, y);
   cache.length += run.length;
-}
-
-// The result takes the place of the queries that it came from.
-void Attention::attend_tile(const Heads& heads, Range positions, KeyMask mask) const {
-  const Index rows = positions.size() * layout_.group();
-  const Index rows_per_item = heads.length * layout_.group();
-  // Keys that are before every row's window are left out, and the mask counts from the first that is not.
-  const Index passed =
-      mask.window > 0 && mask.key_bias.empty() ? std::max<Index>(0, heads.past + positions.begin + 1 - mask.window) : 0;
-  const Index first_key = passed / kKeyAlignment * kKeyAlignment;
-  const Index all_keys = round_up(std::max(heads.past + positions.end, mask.all_keys), kKeyAlignment);
-  const Index keys = all_keys - first_key;
-  // With room for all keys, so that a rehearsal of any layer needs as much as the others.
-  const Index together = std::clamp<Index>(backend_.traits().cached_elements / (rows * all_keys), 1, heads.items());
-  const DeviceMatrix score_room = backend_.allocate(DType::f32, together * rows, all_keys);
-  const DeviceMatrix weight_room = backend_.allocate(heads.queries.type, together * rows, all_keys);
-  const DeviceView scores = score_room.reshaped(together * rows, keys);
-  const DeviceView weights = weight_room.reshaped(together * rows, keys);
-  mask.rows_per_item = rows;
-  mask.first_position = heads.past + positions.begin - first_key;
-
-  const Index groups = ceil_div(heads.items(), together);
-  for (Index group = 0; group < groups; ++group) {
-    const Range items = share_of(heads.items(), group, groups);
-    const Index first_row = items.begin * rows_per_item + positions.begin * layout_.group();
-    const DeviceView queries = heads.queries.row_block({first_row, first_row + rows});
-    const Range seen{items.begin * heads.capacity + first_key, items.begin * heads.capacity + first_key + keys};
-    backend_.multiply({.a = queries,
-                       .b = heads.keys.row_block(seen),
-                       .c = scores.top(rows),
-                       .transpose_b = true,
-                       .batch = items.size(),
-                       .a_step = rows_per_item,
-                       .b_step = heads.capacity,
-                       .c_step = rows});
-    const DeviceView filled = scores.top(items.size() * rows);
-    if (description_.score_cap > 0)
-      backend_.blend({.a = filled, .cap = description_.score_cap / scale_, .target = filled});
-    mask.first_item = items.begin;
-    backend_.softmax(filled, scale_, mask, weights.top(filled.rows));
-    backend_.multiply({.a = weights.top(rows),
-                       .b = heads.values.row_block(seen),
-                       .c = queries,
-                       .batch = items.size(),
-                       .a_step = rows,
-                       .b_step = heads.capacity,
-                       .c_step = rows_per_item});
-  }
 }
 
 }  // namespace gptq

@@ -20,7 +20,7 @@ struct KvCache {
   Index length = 0;
 };
 
-/// Attention, in tiles, over the back end's batched product and softmax. No whole score matrix is ever held.
+/// A model's attention: its norms, positions and windows around Backend::attend.
 class Attention {
  public:
   /// For sequences of up to `longest` tokens.
@@ -34,7 +34,6 @@ class Attention {
  private:
   void normalize_heads(const Stage& stage, DeviceView vectors, DeviceView qkv) const;
   [[nodiscard]] DeviceMatrix bias_by_distance(DeviceView table, Index length) const;
-  void attend_tile(const Heads& heads, Range positions, KeyMask mask) const;
 
   Backend& backend_;
   const Architecture::Attention& description_;

@@ -23,44 +23,44 @@ Dense log_softmax(const Dense& x) {
   return log_softmax(x, [&](Index /*row*/) { return x.cols; });
 }
 
-void check_gather_rows(Backend& backend) {
+void check_gather_rows(Backend& backend, Index width) {
   Fixture fixture(backend);
-  const Dense table = fixture.normal(11, 37, DType::f16);
+  const Dense table = fixture.normal(11, width, DType::f16);
   const Dense ids = fixture.integers(1, 20, 0, 10);
-  const DeviceView target = fixture.blank(20, 37);
+  const DeviceView target = fixture.blank(20, width);
   backend.gather_rows(fixture.put(table, DType::f16), fixture.put(ids, DType::i32), target);
-  fixture.expect(target, {20, 37, [&](Index i, Index j) { return table(static_cast<Index>(ids(0, i)), j); }}, 0,
+  fixture.expect(target, {20, width, [&](Index i, Index j) { return table(static_cast<Index>(ids(0, i)), j); }}, 0,
                  "embedding");
 }
 
-void check_add_rows(Backend& backend) {
+void check_add_rows(Backend& backend, Index width) {
   Fixture fixture(backend);
-  const Dense source = fixture.integers(5, 301, -9, 9);
+  const Dense source = fixture.integers(5, width, -9, 9);
   const Dense ids = fixture.permutation(9);
   const Dense shares = fixture.integers(1, 5, 0, 3);
-  Dense sums = fixture.integers(9, 301, -9, 9);
-  const DeviceView target = fixture.put(sums, DType::f32, 3);
+  Dense sums = fixture.integers(9, width, -9, 9);
+  const DeviceView target = fixture.put(sums, DType::f32, 8);
   backend.add_rows(fixture.put(source), fixture.put(ids, DType::i32).col_block({0, 5}), fixture.put(shares), target);
   for (Index i = 0; i < 5 * sums.cols; ++i)
     sums(static_cast<Index>(ids(0, i % 5)), i / 5) += shares(0, i % 5) * source(i % 5, i / 5);
   fixture.expect(target, sums, 0, "added row");
 }
 
-void check_add_bias(Backend& backend) {
+void check_add_bias(Backend& backend, Index width) {
   Fixture fixture(backend);
   for (const DType type : fixture.compute_types()) {
-    const Dense x = fixture.normal(3, 1030, type);
-    const Dense bias = fixture.normal(1, 1030);
+    const Dense x = fixture.normal(3, width, type);
+    const Dense bias = fixture.normal(1, width);
     const DeviceView target = fixture.put(x, type);
     backend.add_bias(fixture.put(bias), target);
-    fixture.expect(target, {3, 1030, [&](Index i, Index j) { return x(i, j) + bias(0, j); }}, 1e-6, "bias");
+    fixture.expect(target, {3, width, [&](Index i, Index j) { return x(i, j) + bias(0, j); }}, 1e-6, "bias");
   }
 }
 
 void check_normalize(Backend& backend) {
   Fixture fixture(backend);
   for (const DType type : fixture.compute_types()) {
-    for (const Index n : {5, 300}) {
+    for (const Index n : {5, 128, 301, 2104}) {
       const Dense noise = fixture.normal(3, n, DType::f16);
       const Dense x(3, n, [&](Index i, Index j) { return static_cast<float>(noise(i, j) + 7); });
       const Dense weight = fixture.normal(1, n);
@@ -70,11 +70,15 @@ void check_normalize(Backend& backend) {
         backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, fixture.put(weight),
                            centred ? fixture.put(bias) : DeviceView{}},
                           fixture.put(x), y);
+        const auto average = [&](const auto& term) {
+          return Dense(3, 1, [&](Index i, Index /*col*/) {
+            return sum_over(n, [&](Index k) { return term(i, k); }) / static_cast<double>(n);
+          });
+        };
+        const Dense mean = average([&](Index i, Index k) { return centred ? x(i, k) : 0; });
+        const Dense variance = average([&](Index i, Index k) { return std::pow(x(i, k) - mean(i, 0), 2); });
         const Dense wanted(3, n, [&](Index i, Index j) {
-          const auto average = [&](const auto& term) { return sum_over(n, term) / static_cast<double>(n); };
-          const double mean = centred ? average([&](Index k) { return x(i, k); }) : 0;
-          const double variance = average([&](Index k) { return std::pow(x(i, k) - mean, 2); });
-          return (x(i, j) - mean) / std::sqrt(variance + 0.25) * weight(0, j) + (centred ? bias(0, j) : 0);
+          return (x(i, j) - mean(i, 0)) / std::sqrt(variance(i, 0) + 0.25) * weight(0, j) + (centred ? bias(0, j) : 0);
         });
         fixture.expect(y, wanted, 1e-5, "norm");
       }
@@ -93,48 +97,48 @@ double activated(Activation function, double x) {
   return NAN;
 }
 
-void check_activate(Backend& backend) {
+void check_activate(Backend& backend, Index width) {
   Fixture fixture(backend);
   for (const DType type : fixture.compute_types()) {
-    Dense x = fixture.normal(4, 74, type, 3);
+    Dense x = fixture.normal(4, 2 * width, type, 3);
     x(0, 0) = -1024;
     x(0, 1) = 1024;
     for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu}) {
       const DeviceView in_place = fixture.put(x, type);
       backend.activate(function, in_place, in_place);
-      fixture.expect(in_place, {4, 74, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6,
+      fixture.expect(in_place, {4, 2 * width, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6,
                      "activation");
-      const DeviceView gated = fixture.blank(4, 37, type);
+      const DeviceView gated = fixture.blank(4, width, type);
       backend.activate(function, fixture.put(x, type), gated);
-      fixture.expect(gated, {4, 37, [&](Index i, Index j) { return activated(function, x(i, j)) * x(i, 37 + j); }},
-                     1e-5, "gate");
+      fixture.expect(gated,
+                     {4, width, [&](Index i, Index j) { return activated(function, x(i, j)) * x(i, width + j); }}, 1e-5,
+                     "gate");
     }
   }
 }
 
-/// Two sequences of 3 new positions after 2 old ones, with 4 query heads on 2 key-value heads of size 70.
-void check_heads_of(Backend& backend, DType type, bool by_group, Index pairs) {
-  constexpr Index kSize = 70;
+/// Two sequences of 3 new positions after 2 old ones, with 4 query heads on 2 key-value heads.
+void check_heads_of(Backend& backend, DType type, Index size, bool by_group, Index pairs) {
   const bool rotates = pairs > 0;
   Fixture fixture(backend);
-  const Dense qkv = fixture.normal(6, 8 * kSize, type);
+  const Dense qkv = fixture.normal(6, 8 * size, type);
   const Dense angles = fixture.normal(5, 2 * pairs);
   const Heads heads{
-      {4, 2, kSize, by_group},       2, 3, 2, 8, fixture.blank(24, kSize, type), fixture.blank(32, kSize, type),
-      fixture.blank(32, kSize, type)};
+      {4, 2, size, by_group},       2, 3, 2, 8, fixture.blank(24, size, type), fixture.blank(32, size, type),
+      fixture.blank(32, size, type)};
   backend.split_heads(fixture.put(qkv, type), rotates ? fixture.put(angles) : DeviceView{}, heads);
 
   const auto element = [&](Index token, Index head, Index i, bool turned) {
-    if (!turned || i >= 2 * pairs) return qkv(token, head * kSize + i);
+    if (!turned || i >= 2 * pairs) return qkv(token, head * size + i);
     const Index pair = i % pairs;
-    const double other = i == pair ? -qkv(token, head * kSize + i + pairs) : qkv(token, head * kSize + pair);
-    return qkv(token, head * kSize + i) * angles(2 + token % 3, pair) + other * angles(2 + token % 3, pairs + pair);
+    const double other = i == pair ? -qkv(token, head * size + i + pairs) : qkv(token, head * size + pair);
+    return qkv(token, head * size + i) * angles(2 + token % 3, pair) + other * angles(2 + token % 3, pairs + pair);
   };
   const auto query = [&](Index token, Index head, Index i) {
     return element(token, by_group ? head / 2 * 4 + head % 2 : head, i, rotates);
   };
   const auto cached = [&](bool is_key) {
-    return Dense(32, kSize, [&](Index row, Index i) {
+    return Dense(32, size, [&](Index row, Index i) {
       const Index kv_head = row / 8 % 2;
       const Index head = by_group ? 4 * kv_head + (is_key ? 2 : 3) : kv_head + (is_key ? 4 : 6);
       return row % 8 < 2 || row % 8 >= 5 ? NAN : element(row / 16 * 3 + row % 8 - 2, head, i, rotates && is_key);
@@ -142,22 +146,23 @@ void check_heads_of(Backend& backend, DType type, bool by_group, Index pairs) {
   };
   fixture.expect(
       heads.queries,
-      {24, kSize, [&](Index row, Index i) { return query(row / 12 * 3 + row % 6 / 2, row / 6 % 2 * 2 + row % 2, i); }},
+      {24, size, [&](Index row, Index i) { return query(row / 12 * 3 + row % 6 / 2, row / 6 % 2 * 2 + row % 2, i); }},
       1e-6, "queries");
   fixture.expect(heads.keys, cached(true), 1e-6, "keys");
   fixture.expect(heads.values, cached(false), 0, "values");
 
-  const DeviceView merged = fixture.blank(6, 4 * kSize, type);
+  const DeviceView merged = fixture.blank(6, 4 * size, type);
   backend.merge_heads(heads, merged);
-  fixture.expect(merged, {6, 4 * kSize, [&](Index token, Index j) { return query(token, j / kSize, j % kSize); }}, 1e-6,
+  fixture.expect(merged, {6, 4 * size, [&](Index token, Index j) { return query(token, j / size, j % size); }}, 1e-6,
                  "merged heads");
 }
 
 void check_heads(Backend& backend) {
   for (const DType type : Fixture(backend).compute_types()) {
-    check_heads_of(backend, type, true, 35);
-    check_heads_of(backend, type, false, 9);
-    check_heads_of(backend, type, true, 0);
+    check_heads_of(backend, type, 70, true, 35);
+    check_heads_of(backend, type, 48, false, 9);
+    check_heads_of(backend, type, 48, false, 16);
+    check_heads_of(backend, type, 48, true, 0);
   }
 }
 
@@ -195,6 +200,63 @@ void check_masks(Backend& backend) {
       return j < 20 ? x(i, j) + bias(i / 20, 19 + j - i % 20) : -1e9;
     }));
     fixture.expect(y, {40, 32, [&](Index i, Index j) { return std::exp(logs(i, j)); }}, 2e-6, "masked softmax");
+  }
+}
+
+struct AttentionCase {
+  Index head_size;
+  Index past;
+  Index window;
+  float cap;
+  Index bias_columns;
+  bool sees_all;
+};
+
+/// One sequence of 70 new positions, with 4 query heads on 2 key-value heads.
+void check_attention_of(Backend& backend, DType type, const AttentionCase& given) {
+  constexpr Index kLength = 70;
+  constexpr Index kCapacity = 112;
+  constexpr float kScale = 0.125F;
+  const Index size = given.head_size;
+  Fixture fixture(backend);
+  const Dense queries = fixture.normal(4 * kLength, size, DType::bf16);
+  const Dense keys = fixture.normal(2 * kCapacity, size, DType::bf16);
+  const Dense values = fixture.normal(2 * kCapacity, size, DType::bf16);
+  const Dense bias = fixture.normal(4, given.bias_columns, DType::f32, 8);
+  const Heads heads{{4, 2, size},
+                    1,
+                    kLength,
+                    given.past,
+                    kCapacity,
+                    fixture.put(queries, type),
+                    fixture.put(keys, type),
+                    fixture.put(values, type)};
+  backend.attend({heads, kScale, given.cap, fixture.put(bias), given.window, given.sees_all ? kLength : 0});
+
+  const auto cached = [](Index row, Index key) { return row / (2 * kLength) * kCapacity + key; };
+  const Dense logs = log_softmax(Dense(queries.rows, kCapacity, [&](Index row, Index key) {
+    const Index position = given.past + row / 2 % kLength;
+    if (key >= (given.sees_all ? kLength : position + 1) || (given.window > 0 && key <= position - given.window))
+      return -1e9;
+    double score = sum_over(size, [&](Index i) { return queries(row, i) * keys(cached(row, key), i); });
+    if (given.cap > 0) score = given.cap * std::tanh(score / given.cap);
+    if (bias.cols > 0)
+      score += bias(row / (2 * kLength) * 2 + row % 2, given.sees_all ? kLength - 1 + key - position : key);
+    return kScale * score;
+  }));
+  const Dense weights(logs.rows, logs.cols, [&](Index row, Index key) { return std::exp(logs(row, key)); });
+  const Dense wanted(queries.rows, size, [&](Index row, Index i) {
+    return sum_over(kCapacity, [&](Index key) { return weights(row, key) * values(cached(row, key), i); });
+  });
+  fixture.expect(heads.queries, wanted, type == DType::bf16 ? 8e-3 : 2e-3, "attention");
+}
+
+void check_attention(Backend& backend) {
+  for (const DType type : Fixture(backend).compute_types()) {
+    check_attention_of(backend, type, {.head_size = 64});
+    check_attention_of(backend, type, {.head_size = 80, .past = 37, .window = 9, .cap = 12});
+    check_attention_of(backend, type, {.head_size = 136, .past = 3, .bias_columns = 73});
+    check_attention_of(backend, type, {.head_size = 8, .bias_columns = 139, .sees_all = true});
   }
 }
 
@@ -255,11 +317,17 @@ void check_score(Backend& backend) {
 }  // namespace
 
 std::vector<Check> layer_checks() {
-  return {{"gather_rows", check_gather_rows}, {"add_rows", check_add_rows},
-          {"add_bias", check_add_bias},       {"normalize", check_normalize},
-          {"activate", check_activate},       {"split_and_merge_heads", check_heads},
-          {"softmax", check_softmax},         {"softmax_masks", check_masks},
-          {"sample", check_sample},           {"score", check_score}};
+  return {{"gather_rows", on_both_widths<check_gather_rows>},
+          {"add_rows", on_both_widths<check_add_rows>},
+          {"add_bias", on_both_widths<check_add_bias>},
+          {"normalize", check_normalize},
+          {"activate", on_both_widths<check_activate>},
+          {"split_and_merge_heads", check_heads},
+          {"softmax", check_softmax},
+          {"softmax_masks", check_masks},
+          {"attend", check_attention},
+          {"sample", check_sample},
+          {"score", check_score}};
 }
 
 }  // namespace gptq::conformance

@@ -10,13 +10,13 @@ namespace {
 
 constexpr std::array kFloatTypes{DType::f32, DType::f16, DType::bf16};
 
-void check_copy(Backend& backend) {
+void check_copy(Backend& backend, Index width) {
   Fixture fixture(backend);
   for (const DType from : kFloatTypes) {
     for (const DType to : kFloatTypes) {
-      const Dense values = fixture.normal(5, 2100, from);
-      const DeviceView target = fixture.blank(5, 2100, to, 3);
-      backend.copy(fixture.put(values, from, 1), target);
+      const Dense values = fixture.normal(5, width, from);
+      const DeviceView target = fixture.blank(5, width, to, 8);
+      backend.copy(fixture.put(values, from, 16), target);
       fixture.expect(target, values, 1e-7, "copy");
     }
   }
@@ -175,19 +175,19 @@ void check_rough_gram(Backend& backend) {
                  "rough Gram matrix");
 }
 
-void check_blend(Backend& backend) {
+void check_blend(Backend& backend, Index width) {
   Fixture fixture(backend);
   for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
-    const Dense a = fixture.normal(5, 301, type);
-    const Dense b = fixture.normal(5, 301);
-    const Dense scales = fixture.normal(1, 301);
-    const DeviceView sum = fixture.put(a, type, 3);
+    const Dense a = fixture.normal(5, width, type);
+    const Dense b = fixture.normal(5, width);
+    const Dense scales = fixture.normal(1, width);
+    const DeviceView sum = fixture.put(a, type, 8);
     backend.blend({.a = sum, .b = fixture.put(b), .factor = -0.5F, .target = sum});
-    fixture.expect(sum, {5, 301, [&](Index i, Index j) { return a(i, j) - b(i, j) / 2; }}, 1e-6, "sum");
-    const DeviceView scaled = fixture.blank(5, 301);
+    fixture.expect(sum, {5, width, [&](Index i, Index j) { return a(i, j) - b(i, j) / 2; }}, 1e-6, "sum");
+    const DeviceView scaled = fixture.blank(5, width);
     backend.blend({.a = fixture.put(a, type), .column_scales = fixture.put(scales), .cap = 2, .target = scaled});
-    fixture.expect(scaled, {5, 301, [&](Index i, Index j) { return 2 * std::tanh(a(i, j) * scales(0, j) / 2); }}, 1e-6,
-                   "scaled column");
+    fixture.expect(scaled, {5, width, [&](Index i, Index j) { return 2 * std::tanh(a(i, j) * scales(0, j) / 2); }},
+                   1e-6, "scaled column");
   }
 }
 
@@ -228,10 +228,10 @@ void check_long_gram(Backend& backend) {
 }  // namespace
 
 std::vector<Check> matrix_checks() {
-  return {{"copy", check_copy},
+  return {{"copy", on_both_widths<check_copy>},
           {"zero", check_zero},
           {"transpose", check_transpose},
-          {"blend", check_blend},
+          {"blend", on_both_widths<check_blend>},
           {"add_column_squares", check_column_squares},
           {"multiply", check_multiply},
           {"multiply_exactly", check_exact_multiply},

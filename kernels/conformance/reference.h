@@ -65,6 +65,13 @@ class Fixture {
   std::vector<DeviceMatrix> kept_;
 };
 
+/// Kernels have one path for rows that are made of aligned bundles of 8, and one for other rows.
+template <void (*Run)(Backend&, Index width)>
+void on_both_widths(Backend& backend) {
+  Run(backend, 2101);
+  Run(backend, 2104);
+}
+
 std::vector<Check> matrix_checks();
 std::vector<Check> layer_checks();
 std::vector<Check> solver_checks();

@@ -233,29 +233,30 @@ void check_choose_pruned(Backend& backend) {
   }
 }
 
-void check_pack_and_dequantize(Backend& backend) {
+void check_pack_and_dequantize(Backend& backend, Index width) {
   Fixture fixture(backend);
+  const Index outputs = width % 64;
   for (const Grid grid :
        {Grid{2, 32}, {3, 32, true, true}, {4, kPerRow, true}, {8, 48, false, true}, {8, kPerRow, false, false, true}}) {
-    const Dense codes = fixture.integers(96, 37, 0, (1 << grid.bits) - 1);
-    const Dense scales = fixture.normal(grid.groups(96), 37, DType::f16);
-    const DeviceView words = fixture.blank(grid.words(96), 37, DType::i32, 2);
+    const Dense codes = fixture.integers(96, outputs, 0, (1 << grid.bits) - 1);
+    const Dense scales = fixture.normal(grid.groups(96), outputs, DType::f16);
+    const DeviceView words = fixture.blank(grid.words(96), outputs, DType::i32, 8);
     backend.pack(fixture.put(codes, DType::u8, 27), grid.bits, words);
     fixture.expect(words, packed_bits(codes, grid.bits), 0, fmt::format("{}-bit word", grid.bits));
-    const Dense zeros = fixture.integers(scales.rows, 37, 0, grid.top());
+    const Dense zeros = fixture.integers(scales.rows, outputs, 0, grid.top());
     const Dense groups = fixture.integers(1, 96, 0, static_cast<int>(scales.rows) - 1);
     const Dense steps = fixture.integers(1, 96, 1, 3);
     const DevicePacked packed{words, fixture.put(scales, DType::f16),
                               grid.asymmetric ? fixture.put(zeros, DType::f16) : DeviceView{},
                               grid.shuffled ? fixture.put(groups, DType::i32) : DeviceView{},
                               grid.shuffled ? fixture.put(steps) : DeviceView{}};
-    const Dense wanted(96, 37, [&](Index k, Index n) {
+    const Dense wanted(96, outputs, [&](Index k, Index n) {
       const Index group = grid.shuffled ? static_cast<Index>(groups(0, k)) : k / grid.group_length(96);
       return level_of(codes(k, n), grid.asymmetric ? zeros(group, n) : grid.middle(), grid) * scales(group, n) *
              (grid.shuffled ? steps(0, k) : 1);
     });
     for (const DType type : fixture.compute_types()) {
-      const DeviceView weights = fixture.blank(96, 37, type);
+      const DeviceView weights = fixture.blank(96, outputs, type);
       backend.dequantize(packed, grid, weights);
       fixture.expect(weights, wanted, 0x1p-25, "dequantized weight");  // the rounding of a subnormal float16
     }
@@ -270,7 +271,7 @@ std::vector<Check> solver_checks() {
           {"choose_scales", check_choose_scales},
           {"choose_pruned", check_choose_pruned},
           {"sweep", check_sweep},
-          {"pack_and_dequantize", check_pack_and_dequantize}};
+          {"pack_and_dequantize", on_both_widths<check_pack_and_dequantize>}};
 }
 
 }  // namespace gptq::conformance

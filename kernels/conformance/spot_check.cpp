@@ -22,7 +22,7 @@ class IdleProbe : public Probe {
   Backend& backend() final { return idle_; }
 
  private:
-  RehearsalBackend idle_{DeviceTraits{}};
+  RehearsalBackend idle_{cuda_traits(90)};
 };
 
 class Measuring final : public IdleProbe {

@@ -37,7 +37,7 @@ class CpuBackend final : public Backend {
                        target.starts_with("AVX3") ? "AVX-512" : target, cpu::has_bf16_products() ? ", bf16" : "");
   }
 
-  [[nodiscard]] DeviceTraits traits() const override {
+  [[nodiscard]] DeviceTraits own_traits() const override {
     return {.kind = DeviceKind::cpu,
             .fast_bf16 = cpu::has_bf16_products(),
             .chunk_tokens = 1024,

@@ -95,7 +95,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::string name() const override {
     return fmt::format("{} (sm_{}{})", device_.name, device_.major, device_.minor);
   }
-  [[nodiscard]] DeviceTraits traits() const override {
+  [[nodiscard]] DeviceTraits own_traits() const override {
     return cuda_traits(device_.major * 10 + device_.minor, GPTQ_CHUNK_TOKENS);
   }
   [[nodiscard]] void* queue() const override { return work_.get(); }
@@ -169,6 +169,10 @@ class CudaBackend final : public Backend {
     cuda::split_heads(work(), qkv, rotary, heads);
   }
   void merge_heads(const Heads& heads, DeviceView y) override { cuda::merge_heads(work(), heads, y); }
+  void attend(const Attending& call) override {
+    if (!traits().fuses(call.heads)) return Backend::attend(call);
+    cuda::attend(work(), call);
+  }
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {
     cuda::softmax(work(), x, scale, mask, y);
   }

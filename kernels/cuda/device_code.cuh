@@ -7,6 +7,7 @@
 #include <cuda_runtime.h>
 
 #include <cmath>
+#include <initializer_list>
 
 #include "kernels/cuda/check.h"
 #include "kernels/operations.h"
@@ -33,21 +34,76 @@ GPTQ_LANE_FUNCTION float from_top_bits(float bits) { return __int_as_float(stati
 
 #include "kernels/lane_math.inl"
 
+/// Neighbouring elements of a row, which one thread fetches in accesses of up to 16 bytes.
+template <class Element, int Count>
+struct alignas(sizeof(Element) * Count < 16 ? sizeof(Element) * Count : 16) Bundle {
+  Element elements[Count];
+};
+
+/// Where a bundle lies in its row.
+template <int Count>
+struct Columns {
+  Index first;
+
+  __device__ Columns operator+(Index distance) const { return {first + distance}; }
+};
+
+inline constexpr int kBundle = 8;
+
+/// Whether the rows of all these matrices are made of whole, aligned bundles of kBundle.
+inline bool are_bundled(std::initializer_list<DeviceView> matrices) {
+  for (const DeviceView matrix : matrices) {  // NOLINT(readability-use-anyofallof): <algorithm> slows nvcc
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 && matrix.stride % kBundle == 0;
+    if (!matrix.empty() && (!is_aligned || matrix.cols % kBundle != 0)) return false;
+  }
+  return true;
+}
+
+/// `function` of the first elements of all the bundles, of the second ones, and so on.
+template <class Function, int Count, class... Elements>
+__device__ auto each(Function function, const Bundle<Elements, Count>&... bundles) {
+  Bundle<decltype(function(bundles.elements[0]...)), Count> result;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) result.elements[i] = function(bundles.elements[i]...);
+  return result;
+}
+
+template <class Element, int Count>
+__device__ Bundle<Element, Count>& bundle_at(const DeviceView& matrix, Index row, Columns<Count> cols) {
+  return *reinterpret_cast<Bundle<Element, Count>*>(reinterpret_cast<Element*>(matrix.data) + row * matrix.stride +
+                                                    cols.first);
+}
+
 // All threads take the same branch, so the type costs next to nothing in kernels that wait for memory anyway.
+template <int Count>
+__device__ Bundle<float, Count> load(const DeviceView& matrix, Index row, Columns<Count> cols) {
+  if (matrix.type == DType::f32) return bundle_at<float>(matrix, row, cols);
+  // As bits, since the compiler fetches the 16-bit float types one by one.
+  const Bundle<std::uint16_t, Count> stored = bundle_at<std::uint16_t>(matrix, row, cols);
+  if (matrix.type == DType::bf16)
+    return each([](std::uint16_t bits) { return __bfloat162float(__nv_bfloat16_raw{bits}); }, stored);
+  return each([](std::uint16_t bits) { return __half2float(__half_raw{bits}); }, stored);
+}
+
+template <int Count>
+__device__ void store(const Bundle<float, Count>& values, const DeviceView& matrix, Index row, Columns<Count> cols) {
+  if (matrix.type == DType::f32) {
+    bundle_at<float>(matrix, row, cols) = values;
+  } else if (matrix.type == DType::bf16) {
+    bundle_at<std::uint16_t>(matrix, row, cols) =
+        each([](float value) { return __nv_bfloat16_raw(__float2bfloat16_rn(value)).x; }, values);
+  } else {
+    bundle_at<std::uint16_t>(matrix, row, cols) =
+        each([](float value) { return __half_raw(__float2half_rn(value)).x; }, values);
+  }
+}
+
 __device__ inline float load(const DeviceView& matrix, Index row, Index col) {
-  if (matrix.type == DType::f32) return *matrix.at<float>(row, col);
-  if (matrix.type == DType::bf16) return __bfloat162float(*matrix.at<__nv_bfloat16>(row, col));
-  return __half2float(*matrix.at<__half>(row, col));
+  return load(matrix, row, Columns<1>{col}).elements[0];
 }
 
 __device__ inline void store(float value, const DeviceView& matrix, Index row, Index col) {
-  if (matrix.type == DType::f32) {
-    *matrix.at<float>(row, col) = value;
-  } else if (matrix.type == DType::bf16) {
-    *matrix.at<__nv_bfloat16>(row, col) = __float2bfloat16_rn(value);
-  } else {
-    *matrix.at<__half>(row, col) = __float2half_rn(value);
-  }
+  store({{value}}, matrix, row, Columns<1>{col});
 }
 
 inline constexpr int kWarp = 32;
@@ -109,6 +165,24 @@ void for_each_element(cudaStream_t stream, Index rows, Index cols, Function func
   const Index blocks_per_row = ceil_div(cols, Index{kBlock} * Each);
   launch(stream, element_kernel<Each, Function>, rows * blocks_per_row, kBlock, static_cast<unsigned>(blocks_per_row),
          cols, function);
+}
+
+template <int Count, class Function>
+__global__ void bundle_kernel(Index rows, Index bundles_per_row, Function function) {
+  const Index bundle = Index{blockIdx.x} * kBlock + threadIdx.x;
+  const Index row = bundle / bundles_per_row;
+  if (row < rows) function(row, Columns<Count>{(bundle - row * bundles_per_row) * Count});
+}
+
+/// Calls the device function `function(row, Columns)` all over `shape`: for bundles where it and the other `operands`
+/// allow, and otherwise for single elements.
+template <class Function>
+void for_each_bundle(cudaStream_t stream, DeviceView shape, std::initializer_list<DeviceView> operands,
+                     Function function) {
+  const bool bundled = are_bundled({shape}) && are_bundled(operands);
+  const Index per_row = shape.cols / (bundled ? kBundle : 1);
+  launch(stream, bundled ? bundle_kernel<kBundle, Function> : bundle_kernel<1, Function>,
+         ceil_div(shape.rows * per_row, kBlock), kBlock, shape.rows, per_row, function);
 }
 
 }  // namespace gptq::cuda

@@ -46,25 +46,15 @@ __global__ void column_squares_kernel(DeviceView x, DeviceView sums) {
   *sums.at<float>(0, col) += sum;
 }
 
-/// One warp for each head of each token, so that the index arithmetic is done once for many elements.
-template <class Function>
-__global__ void head_kernel(unsigned count, unsigned kv_heads, unsigned members, Function function) {
-  const unsigned head = blockIdx.x * (kBlock / kWarp) + threadIdx.x / kWarp;
-  if (head < count) function(head / members / kv_heads, head / members % kv_heads, head % members, threadIdx.x % kWarp);
-}
-
-/// Calls `function(token, kv_head, member, lane)`.
-template <class Function>
-void for_each_head(cudaStream_t stream, const Heads& heads, Index members, Function function) {
-  const Index count = heads.items() * heads.length * members;
-  launch(stream, head_kernel<Function>, ceil_div(count, kBlock / kWarp), kBlock, static_cast<unsigned>(count),
-         static_cast<unsigned>(heads.layout.kv_heads), static_cast<unsigned>(members), function);
+__device__ float times(float a, float b) {
+  return a * b;
 }
 
 template <class Bits>
 void copy_as(cudaStream_t stream, DeviceView source, DeviceView target) {
-  for_each_element(stream, target.rows, target.cols,
-                   [=] __device__(Index row, Index col) { *target.at<Bits>(row, col) = *source.at<Bits>(row, col); });
+  for_each_bundle(stream, target, {source}, [=] __device__(Index row, auto cols) {
+    bundle_at<Bits>(target, row, cols) = bundle_at<Bits>(source, row, cols);
+  });
 }
 
 }  // namespace
@@ -77,8 +67,8 @@ void copy(cudaStream_t stream, DeviceView source, DeviceView target) {
 }
 
 void convert(cudaStream_t stream, DeviceView source, DeviceView target) {
-  for_each_element(stream, target.rows, target.cols,
-                   [=] __device__(Index row, Index col) { store(load(source, row, col), target, row, col); });
+  for_each_bundle(stream, target, {source},
+                  [=] __device__(Index row, auto cols) { store(load(source, row, cols), target, row, cols); });
 }
 
 void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target) {
@@ -88,11 +78,13 @@ void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceV
 }
 
 void blend(cudaStream_t stream, const Blend& terms) {
-  for_each_element(stream, terms.a.rows, terms.a.cols, [=] __device__(Index row, Index col) {
-    float value = load(terms.a, row, col);
-    if (!terms.b.empty()) value = fmaf(load(terms.b, row, col), terms.factor, value);
-    if (!terms.column_scales.empty()) value *= *terms.column_scales.at<float>(0, col);
-    store(terms.cap > 0 ? capped(value, terms.cap) : value, terms.target, row, col);
+  for_each_bundle(stream, terms.a, {terms.b, terms.column_scales, terms.target}, [=] __device__(Index row, auto cols) {
+    auto values = load(terms.a, row, cols);
+    if (!terms.b.empty())
+      values = each([&](float a, float b) { return fmaf(b, terms.factor, a); }, values, load(terms.b, row, cols));
+    if (!terms.column_scales.empty()) values = each(times, values, load(terms.column_scales, 0, cols));
+    if (terms.cap > 0) values = each([&](float value) { return capped(value, terms.cap); }, values);
+    store(values, terms.target, row, cols);
   });
 }
 
@@ -109,56 +101,65 @@ void count_magnitudes(cudaStream_t stream, DeviceView x, DeviceView counts) {
 }
 
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target) {
-  for_each_element(stream, target.rows, target.cols, [=] __device__(Index row, Index col) {
-    store(load(table, *ids.at<std::int32_t>(0, row), col), target, row, col);
+  for_each_bundle(stream, target, {table}, [=] __device__(Index row, auto cols) {
+    store(load(table, *ids.at<std::int32_t>(0, row), cols), target, row, cols);
   });
 }
 
 void add_rows(cudaStream_t stream, DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) {
-  for_each_element(stream, source.rows, source.cols, [=] __device__(Index row, Index col) {
-    *target.at<float>(*ids.at<std::int32_t>(0, row), col) += *shares.at<float>(0, row) * *source.at<float>(row, col);
+  for_each_bundle(stream, source, {target}, [=] __device__(Index row, auto cols) {
+    const float share = *shares.at<float>(0, row);
+    const Index id = *ids.at<std::int32_t>(0, row);
+    const auto add_share = [&](float value, float sum) { return fmaf(share, value, sum); };
+    store(each(add_share, load(source, row, cols), load(target, id, cols)), target, id, cols);
   });
 }
 
 void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x) {
-  for_each_element(stream, x.rows, x.cols, [=] __device__(Index row, Index col) {
-    store(load(x, row, col) + *bias.at<float>(0, col), x, row, col);
+  for_each_bundle(stream, x, {bias}, [=] __device__(Index row, auto cols) {
+    store(each([](float a, float b) { return a + b; }, load(x, row, cols), load(bias, 0, cols)), x, row, cols);
   });
 }
 
 void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView y) {
-  for_each_element(stream, y.rows, y.cols, [=] __device__(Index row, Index col) {
-    const float gate = x.cols > y.cols ? load(x, row, y.cols + col) : 1;
-    store(activation_of(function, load(x, row, col)) * gate, y, row, col);
+  for_each_bundle(stream, y, {x}, [=] __device__(Index row, auto cols) {
+    auto values = each([&](float value) { return activation_of(function, value); }, load(x, row, cols));
+    if (x.cols > y.cols) values = each(times, values, load(x, row, cols + y.cols));
+    store(values, y, row, cols);
   });
 }
 
 void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const Heads& heads) {
+  const Index size = heads.layout.head_size;
   const Index group = heads.layout.group();
-  for_each_head(stream, heads, group + 2, [=] __device__(Index token, Index kv_head, Index member, Index lane) {
-    const Index size = heads.layout.head_size;
-    const Index first = heads.layout.column(kv_head, member);
-    const DeviceView target = heads.place(token, kv_head, member);
-    const Index half = rotary.empty() || member > group ? 0 : rotary.cols / 2;
-    for (Index i = 2 * half + lane; i < size; i += kWarp) store(load(qkv, token, first + i), target, 0, i);
-    if (half == 0) return;
-    const auto* angles = rotary.at<float>(heads.past + token % heads.length);
-    for (Index i = lane; i < half; i += kWarp) {
-      const float low = load(qkv, token, first + i);
-      const float high = load(qkv, token, first + half + i);
-      store(low * angles[i] - high * angles[half + i], target, 0, i);
-      store(high * angles[i] + low * angles[half + i], target, 0, half + i);
-    }
-  });
+  const Index pairs = rotary.empty() ? 0 : rotary.cols / 2;
+  for_each_bundle(stream, qkv, {heads.queries, heads.keys, heads.values, rotary.col_block({0, pairs})},
+                  [=] __device__(Index token, auto cols) {
+                    const Index kv_head = cols.first / size / (group + 2);
+                    const Index member = cols.first / size % (group + 2);
+                    const decltype(cols) own{cols.first % size};
+                    const Index head = heads.layout.column(kv_head, member);
+                    auto values = load(qkv, token, own + head);
+                    if (member <= group && own.first < 2 * pairs) {
+                      const bool is_low = own.first < pairs;
+                      const auto pair = own + (is_low ? 0 : -pairs);
+                      const Index position = heads.past + token % heads.length;
+                      const auto turned = [&](float value, float other, float cosine, float sine) {
+                        return value * cosine + (is_low ? -other : other) * sine;
+                      };
+                      values = each(turned, values, load(qkv, token, pair + (is_low ? head + pairs : head)),
+                                    load(rotary, position, pair), load(rotary, position, pair + pairs));
+                    }
+                    store(values, heads.place(token, kv_head, member), 0, own);
+                  });
 }
 
 void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y) {
-  const Index group = heads.layout.group();
-  for_each_head(stream, heads, group, [=] __device__(Index token, Index kv_head, Index member, Index lane) {
-    const Index size = heads.layout.head_size;
-    const DeviceView source = heads.place(token, kv_head, member);
-    for (Index i = lane; i < size; i += kWarp)
-      store(load(source, 0, i), y, token, (kv_head * group + member) * size + i);
+  // The heads of one group follow each other on both sides.
+  const Index width = heads.layout.group() * heads.layout.head_size;
+  for_each_bundle(stream, y, {heads.queries}, [=] __device__(Index token, auto cols) {
+    const decltype(cols) in_group{cols.first % width};
+    store(load(heads.place(token, cols.first / width, 0), 0, in_group), y, token, cols);
   });
 }
 

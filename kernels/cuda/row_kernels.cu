@@ -24,16 +24,36 @@ __device__ Totals totals_of(const float* logits, Index count) {
   return {largest, largest + logf(row_sum<kBlock>(count, [&](Index i) { return expf(logits[i] - largest); }))};
 }
 
+/// `Threads` share a row.
+template <int Threads, int Count>
 __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y) {
-  const auto value = [&](Index i) { return load(x, blockIdx.x, i); };
-  const auto width = static_cast<float>(x.cols);
-  const float mean = norm.kind == NormKind::layer ? row_sum<kBlock>(x.cols, value) / width : 0;
-  const float squares = row_sum<kBlock>(x.cols, [&](Index i) { return (value(i) - mean) * (value(i) - mean); });
-  const float inverse = 1 / sqrtf(squares / width + norm.epsilon);
-  for (Index i = threadIdx.x; i < x.cols; i += kBlock) {
-    const float bias = norm.bias.empty() ? 0 : *norm.bias.at<float>(0, i);
-    store(fmaf((value(i) - mean) * inverse, *norm.weight.at<float>(0, i), bias), y, blockIdx.x, i);
+  const Index row = Index{blockIdx.x} * (kBlock / Threads) + threadIdx.x / Threads;
+  if (row >= x.rows) return;
+  const auto mean_of = [&](auto term) {
+    const auto of_bundle = [&](Index bundle) {
+      float sum = 0;
+      const auto values = load(x, row, Columns<Count>{bundle * Count});
+      for (const float value : values.elements) sum += term(value);
+      return sum;
+    };
+    return row_sum<Threads>(x.cols / Count, of_bundle) / static_cast<float>(x.cols);
+  };
+  const float mean = norm.kind == NormKind::layer ? mean_of([](float value) { return value; }) : 0;
+  const float inverse = 1 / sqrtf(mean_of([&](float value) { return (value - mean) * (value - mean); }) + norm.epsilon);
+  const auto normalized = [&](float value, float weight, float bias) {
+    return fmaf((value - mean) * inverse, weight, bias);
+  };
+  for (Columns<Count> cols{threadIdx.x % Threads * Count}; cols.first < x.cols; cols.first += Index{Threads} * Count) {
+    const auto bias = norm.bias.empty() ? Bundle<float, Count>{} : load(norm.bias, 0, cols);
+    store(each(normalized, load(x, row, cols), load(norm.weight, 0, cols), bias), y, row, cols);
   }
+}
+
+template <int Threads>
+void normalize_with(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y) {
+  const bool bundled = are_bundled({x, y, norm.weight, norm.bias});
+  launch(stream, bundled ? normalize_kernel<Threads, kBundle> : normalize_kernel<Threads, 1>,
+         ceil_div(x.rows, kBlock / Threads), kBlock, norm, x, y);
 }
 
 __global__ void round_inputs_kernel(InputRounding rounding) {
@@ -116,7 +136,7 @@ __global__ void score_kernel(DeviceView logits, DeviceView reference, DeviceView
 }  // namespace
 
 void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y) {
-  launch(stream, normalize_kernel, x.rows, kBlock, norm, x, y);
+  (x.cols <= Index{kWarp} * kBundle ? normalize_with<kWarp> : normalize_with<kBlock>)(stream, norm, x, y);
 }
 
 void round_inputs(cudaStream_t stream, const InputRounding& rounding) {

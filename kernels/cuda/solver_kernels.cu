@@ -130,15 +130,24 @@ void pack(cudaStream_t stream, DeviceView codes, int bits, DeviceView words) {
 
 void dequantize(cudaStream_t stream, const DevicePacked& packed, Grid grid, DeviceView target) {
   const Index members = grid.group_length(target.rows);
-  for_each_element(stream, target.rows, target.cols, [=] __device__(Index input, Index output) {
-    const auto code =
-        unpacked_code(input, grid.bits, [&](Index row) { return *packed.words.at<std::uint32_t>(row, output); });
-    const Index group = packed.group_of(input, members);
-    const float zero = grid.asymmetric ? load(packed.zeros, group, output) : static_cast<float>(grid.middle());
-    store(
-        load(packed.scales, group, output) * (packed.step_of(input) * level_of(static_cast<float>(code), -zero, grid)),
-        target, input, output);
-  });
+  for_each_bundle(
+      stream, target, {packed.words, packed.scales, packed.zeros}, [=] __device__(Index input, auto outputs) {
+        // At 3 bits a code may straddle two words.
+        const Index first = input * grid.bits / 32;
+        const auto low_words = bundle_at<std::uint32_t>(packed.words, first, outputs);
+        const auto high_words =
+            bundle_at<std::uint32_t>(packed.words, (input * grid.bits + grid.bits - 1) / 32, outputs);
+        const Index group = packed.group_of(input, members);
+        const auto scales = load(packed.scales, group, outputs);
+        const auto zeros = grid.asymmetric
+                               ? load(packed.zeros, group, outputs)
+                               : each([&](float /*scale*/) { return static_cast<float>(grid.middle()); }, scales);
+        const auto weight = [&](std::uint32_t low, std::uint32_t high, float scale, float zero) {
+          const auto code = unpacked_code(input, grid.bits, [&](Index row) { return row == first ? low : high; });
+          return scale * (packed.step_of(input) * level_of(static_cast<float>(code), -zero, grid));
+        };
+        store(each(weight, low_words, high_words, scales, zeros), target, input, outputs);
+      });
 }
 
 }  // namespace gptq::cuda

@@ -77,19 +77,16 @@ __global__ void __launch_bounds__(kStripThreads) packed_kernel(ThinProduct produ
 /// A warp for each output. A lane fetches `Count` neighbouring weights at once.
 template <class Element, int Count>
 __global__ void dense_kernel(ThinProduct product) {
-  struct alignas(sizeof(Element) * Count) Bundle {
-    Element weights[Count];
-  };
   const Index row = blockIdx.x % product.x.rows;
   const Index output = blockIdx.x / product.x.rows * (kBlock / kWarp) + threadIdx.x / kWarp;
   if (output >= product.y.cols) return;
   const auto* x = product.x.at<float>(row);
-  const auto* bundles = product.dense.at<Bundle>(output);
+  const auto* bundles = product.dense.at<Bundle<Element, Count>>(output);
   const float sum = row_sum<kWarp>(product.x.cols / Count, [&](Index i) {
-    const Bundle bundle = bundles[i];
+    const Bundle<Element, Count> bundle = bundles[i];
     float part = 0;
 #pragma unroll
-    for (int j = 0; j < Count; ++j) part = fmaf(static_cast<float>(bundle.weights[j]), x[i * Count + j], part);
+    for (int j = 0; j < Count; ++j) part = fmaf(static_cast<float>(bundle.elements[j]), x[i * Count + j], part);
     return part;
   });
   if (threadIdx.x % kWarp == 0) deliver(product, row, output, sum);

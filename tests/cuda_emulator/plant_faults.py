@@ -42,25 +42,26 @@ class Fault:
 
 ELEMENT, ROW, SOLVER, THIN = "element_kernels.cu", "row_kernels.cu", "solver_kernels.cu", "thin_products.cu"
 SHARED, BACKEND, LIBRARIES = "device_code.cuh", "cuda_backend.cpp", "libraries.cpp"
+ATTENTION = "attention_kernel.cu"
 BARRIER = "__syncthreads();"
 
 # ruff: noqa: E501
 FAULTS = [
-    Fault("index: copy", ELEMENT, "*source.at<Bits>(row, col)", "*source.at<Bits>(row, col / 2 * 2)", "default"),
-    Fault("index: convert", ELEMENT, "store(load(source, row, col)", "store(load(source, row / 2, col)", "default"),
+    Fault("index: copy", ELEMENT, "bundle_at<Bits>(source, row, cols)", "bundle_at<Bits>(source, row / 2, cols)", "default"),
+    Fault("index: convert", ELEMENT, "store(load(source, row, cols)", "store(load(source, row / 2, cols)", "default"),
     Fault("index: transpose", ELEMENT, "store(tile[lane][j]", "store(tile[j][lane]", "default"),
-    Fault("index: blend", ELEMENT, "load(terms.b, row, col)", "load(terms.b, row, col / 2)", "default"),
+    Fault("index: blend", ELEMENT, "load(terms.b, row, cols)", "load(terms.b, row, decltype(cols){})", "default"),
     Fault("index: column squares", ELEMENT, "int other = 1;", "int other = 2;", "default"),
     Fault("index: magnitudes", ELEMENT, "Index row = 0; row < x.rows", "Index row = 1; row < x.rows", "rounded"),
     Fault("index: gather_rows", ELEMENT, "table, *ids.at<std::int32_t>(0, row)", "table, row % table.rows", "default"),
     Fault("index: add_rows", ELEMENT, "*shares.at<float>(0, row)", "*shares.at<float>(0, 0)", "experts"),
-    Fault("index: add_bias", ELEMENT, "*bias.at<float>(0, col)", "*bias.at<float>(0, col % 16)", "biases"),
-    Fault("index: activate", ELEMENT, "row, y.cols + col)", "row, y.cols + col - 1)", "default"),
+    Fault("index: add_bias", ELEMENT, "load(bias, 0, cols)", "load(bias, 0, decltype(cols){cols.first % 16})", "biases"),
+    Fault("index: activate", ELEMENT, "row, cols + y.cols)", "row, cols + (y.cols - 8))", "default"),
     Fault("index: split_heads", ELEMENT, "heads.past + token % heads.length", "token % heads.length / 2", "default"),
-    Fault("index: merge_heads", ELEMENT, "(kv_head * group + member) * size", "(kv_head * group) * size", "default"),
-    Fault("index: normalize", ROW, "*norm.weight.at<float>(0, i)", "*norm.weight.at<float>(0, i / 2)", "default"),
+    Fault("index: merge_heads", ELEMENT, "cols.first / width, 0)", "0, 0)", "default"),
+    Fault("index: normalize", ROW, "load(norm.weight, 0, cols)", "load(norm.weight, 0, Columns<Count>{})", "default"),
     Fault("index: round_inputs", ROW, "rounded_input(value(i), steps[i]", "rounded_input(value(i), steps[0]", "rounded"),
-    Fault("index: softmax", ROW, "i < keys.end ?", "i < keys.end - 1 ?", "default"),
+    Fault("index: softmax", ROW, "i < keys.end ?", "i < keys.end - 1 ?", "dense"),
     Fault("index: sample", ROW, "*uniforms.at<float>(0, blockIdx.x)", "*uniforms.at<float>(0, 0)", "default"),
     Fault("index: score", ROW, "own_total - own[target]", "own_total - own[target / 2]", "default"),
     Fault("index: sweep", SOLVER, "factor[i][j], sum)", "factor[i][j / 2], sum)", "default"),
@@ -74,9 +75,13 @@ FAULTS = [
     Fault("index: dequantize", SOLVER, "load(packed.scales, group,", "load(packed.scales, 0,", "default"),
     Fault("index: packed product", THIN, "x[first + i], run)", "x[first], run)", "packed"),
     Fault("index: dense product", THIN, "x[i * Count + j]", "x[i + j]", "dense"),
+    Fault("index: bundles", SHARED, "if (row < rows) function(row,", "if (row < rows - 1) function(row,", "default"),
+    Fault("index: attention's keys", ATTENTION, "2 * step + lane / kSquare]", "2 * step + lane / 16]", "default"),
+    Fault("index: attention's mask", ATTENTION, "first + key >= end_of_visible[half]", "first + key > end_of_visible[half]", "default"),
+    Fault("index: attention's item", ATTENTION, "cached{item * call.heads.capacity,", "cached{0,", "default"),
     Fault("index: shuffle", SHARED, "int distance = kWarp / 2;", "int distance = kWarp / 4;", "default"),
     Fault("index: last column", SHARED, "first + i * kBlock < cols", "first + i * kBlock < cols - 1", "default"),
-    Fault("argument: batch stride", LIBRARIES, "p.b_step * p.b.stride", "0", "default"),
+    Fault("argument: batch stride", LIBRARIES, "p.b_step * p.b.stride", "0", "dense"),
     Fault("argument: TF32 in the factor", LIBRARIES, " && p.precision != Precision::exact", "", "default"),
     Fault("argument: rows of a panel", LIBRARIES, "side(below.rows), &one", "side(below.rows - 1), &one", "default"),
     Fault("argument: 2D copy in a device", BACKEND, "if (source.contiguous() && target.contiguous()) return", "return", "default"),
@@ -84,6 +89,8 @@ FAULTS = [
     Fault("barrier: column squares", ELEMENT, f"{BARRIER}\n  if (warp > 0", "if (warp > 0"),
     # The barrier before a reduction is not here: no kernel repeats one reduction with no other between.
     Fault("barrier: within a reduction", SHARED, f"{BARRIER}\n    value = by_warp", "value = by_warp"),
+    Fault("barrier: attention", ATTENTION, BARRIER, ""),
+    Fault("wait: attention for its tile", ATTENTION, "__pipeline_wait_prior(0);", ""),
     Fault("barrier: sample", ROW, BARRIER, ""),
     Fault("barrier: sweep", SOLVER, BARRIER, ""),
     Fault("barrier: packed product", THIN, BARRIER, ""),
@@ -105,6 +112,7 @@ def build_with(fault: Fault, folder: Path) -> None:
     """Makes `folder` a copy of the emulated build, whose CUDA module has the fault."""
     shutil.copytree(BUILD / "emulated", folder, symlinks=True)
     sources = shutil.copytree(ROOT / "kernels/cuda", folder / "kernels/cuda")
+    (sources / "warp_matrices.cuh").unlink()  # the emulator has its own
     text = (sources / fault.file).read_text()
     if text.count(fault.sound) != 1:
         sys.exit(f"{fault.name}: {fault.file} has its text {text.count(fault.sound)} times")

@@ -5,13 +5,14 @@
 #include <cuda_runtime_api.h>
 
 #include <bit>
+#include <cstring>
 #include <functional>
 
 #undef __shared__
 #define __shared__ static  // blocks run one after another
 
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 extern uint3 threadIdx;
 extern uint3 blockIdx;
