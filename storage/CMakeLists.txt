@@ -1,3 +1,4 @@
+find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(CURL 7.85 REQUIRED)
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
@@ -19,7 +20,7 @@ add_library(gptq_storage STATIC
   weights/tensor_info.cpp weights/tensor_store.cpp weights/zip.cpp)
 target_link_libraries(gptq_storage
   PUBLIC gptq_model spdlog::spdlog Threads::Threads
-  PRIVATE CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::SENTENCEPIECE PkgConfig::XXHASH)
+  PRIVATE Boost::headers CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::SENTENCEPIECE PkgConfig::XXHASH)
 
 set(GPTQ_HAS_PARQUET ${Parquet_FOUND} PARENT_SCOPE)
 if(Parquet_FOUND)

@@ -105,6 +105,24 @@ TEST_F(HubClient, KeepsTheTokenBackIfAsked) {
   EXPECT_THAT(refusal_of([] { fetched("config.json"); }), HasSubstr("gated"));
 }
 
+TEST_F(HubClient, ListsEveryFileOfALargeRepository) {
+  for (int i = 0; i < 2500; ++i) hub_.add_file("owner/name", fmt::format("a{}", i), "");
+  EXPECT_EQ(open_model("owner/name", "main")->list().size(), 2502);
+}
+
+TEST_F(HubClient, TakesTheTokenOfAProfileUnlessItHasExpired) {
+  write("hf/stored_tokens", "[oauth-a.b]\nhf_token = good\n\n[oauth-old]\nhf_token = good\nexpires_at = 5\n");
+  hub_.set_faults({.required_token = "good"});
+  const ScopedVariable other("HF_TOKEN", "other");
+  const auto fetch_as = [](const char* name) {
+    const ScopedVariable profile("HF_PROFILE", name);
+    return fetched("config.json");
+  };
+  EXPECT_THAT(refusal_of([&] { fetch_as("old"); }), HasSubstr("gated"));
+  EXPECT_THAT(refusal_of([&] { fetch_as("none"); }), HasSubstr("no such login"));
+  EXPECT_EQ(fetch_as("a.b"), "{}");
+}
+
 TEST_F(HubClient, SendsTheTokenToTheHubAlone) {
   hub_.set_faults({.required_token = "hf_secret"});
   EXPECT_THAT(refusal_of([] { fetched("config.json"); }), HasSubstr("gated"));

@@ -1,7 +1,11 @@
 #include "storage/hub/hub.h"
 
+#include <spdlog/spdlog.h>
+
 #include <array>
+#include <boost/property_tree/ini_parser.hpp>
 #include <cstdlib>
+#include <ctime>
 #include <sstream>
 
 namespace gptq {
@@ -32,6 +36,28 @@ std::string first_word(const std::string& text) {
   return word;
 }
 
+/// The token of HF_PROFILE, or else the `active` one. `file` has a section for each login of the hub's own client.
+std::string usable_token(const fs::path& file, const std::string& active) {
+  const std::string profile = variable({"HF_PROFILE"});
+  boost::property_tree::ptree logins;
+  try {
+    boost::property_tree::read_ini(file, logins);
+  } catch (const boost::property_tree::ini_parser_error&) {
+    logins.clear();
+  }
+  for (const auto& [name, login] : logins) {
+    const std::string token = first_word(login.get("hf_token", ""));
+    if (profile.empty() ? token != active : name != "oauth-" + profile) continue;
+    const std::time_t now = std::time(nullptr);
+    if (login.get("expires_at", now) >= now) return token;
+    // Renewing it may void the stored login, so that is left to the client that owns it.
+    spdlog::warn("the login to the hub has expired, so no token is sent. 'hf auth whoami' renews it.");
+    return "";
+  }
+  if (!profile.empty()) throw InputError("HF_PROFILE is '{}', but {} has no such login", profile, file);
+  return active;
+}
+
 }  // namespace
 
 Hub Hub::from_environment() {
@@ -45,7 +71,8 @@ Hub Hub::from_environment() {
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
   std::error_code unreadable;
   if (hub.token.empty() && fs::is_regular_file(token_file, unreadable)) hub.token = first_word(read_file(token_file));
-  if (is_set({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) hub.token.clear();
+  const bool sends_token = !hub.offline && !is_set({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
+  hub.token = sends_token ? usable_token(token_file.parent_path() / "stored_tokens", hub.token) : "";
   return hub;
 }
 

@@ -15,6 +15,7 @@ namespace gptq {
 namespace {
 
 constexpr int kParallelDownloads = 4;
+constexpr std::size_t kFilesOfOnePage = 1000;
 /// Where the files of each commit are listed: by huggingface_hub, and by us, who know less of each than it needs.
 constexpr const char* kTrees = "trees";
 constexpr const char* kOwnTrees = "gptq-dist-trees";
@@ -119,22 +120,46 @@ class Snapshot final : public ModelFiles {
       publish_contents(std::exchange(stale_reference_, {}), commit_);
   }
 
-  void ask_hub(const std::string& revision) {
-    const std::string url =
-        fmt::format("{}/api/models/{}/revision/{}", hub_.endpoint, repository_, http::escape(revision));
+  /// Returns the answer, and the address of its next page if there is one.
+  [[nodiscard]] std::pair<Json, std::string> ask(const std::string& url) const {
     std::string body;
     const auto append = [&](std::span<const std::byte> bytes) {
       body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
       if (std::ssize(body) > 64 * kMiB) throw Error("{}: the answer is larger than 64 MiB", url);
     };
-    check_hub_response(http::get({url, hub_.token}, {0, http::kToTheEnd}, append), name());
-    try {
-      const Json answer = parse_json(body, url);
-      commit_ = answer.at("sha");
-      for (const Json& sibling : answer.at("siblings")) files_.push_back(sibling.at("rfilename"));
-    } catch (const Json::exception&) {
-      throw Error("{}: the answer is not a model's list of files", url);
+    const http::Response response = http::get({url, hub_.token}, {0, http::kToTheEnd}, append);
+    check_hub_response(response, name());
+    // Only the query is taken from the link, so the token goes nowhere else, and a mirror stays in use.
+    const std::string links = response.header("link").substr(0, 4096);
+    std::smatch next;
+    std::regex_search(links, next, std::regex(R"(<[^>?]*(\?[^>]*)>; *rel="?next)"));
+    return {parse_json(body, url), next.empty() ? "" : url.substr(0, url.find('?')) + next.str(1)};
+  }
+
+  void list_commit(const std::string& revision) try {
+    constexpr int kMostPages = 1000;
+    const std::string api = fmt::format("{}/api/models/{}", hub_.endpoint, repository_);
+    const Json about = ask(fmt::format("{}/revision/{}", api, http::escape(revision))).first;
+    commit_ = about.at("sha");
+    for (const Json& sibling : about.value("siblings", Json::array())) files_.push_back(sibling.at("rfilename"));
+    // That list saves a request, but the hub may cut it short for a large repository.
+    if (!files_.empty() && files_.size() < kFilesOfOnePage) return;
+    files_.clear();
+    std::string url = fmt::format("{}/tree/{}?recursive=true", api, http::escape(commit_));
+    for (int page = 0; !url.empty(); ++page) {
+      if (page == kMostPages) throw InputError("{} has over {} pages of files", name(), kMostPages);
+      const auto [entries, next] = ask(url);
+      for (const Json& entry : entries) {
+        if (entry.at("type") == "file") files_.push_back(entry.at("path"));
+      }
+      url = next;
     }
+  } catch (const Json::exception&) {
+    throw Error("{}: the hub's answer is not a model's list of files", name());
+  }
+
+  void ask_hub(const std::string& revision) {
+    list_commit(revision);
     if (!is_commit(commit_) || !std::ranges::all_of(files_, stays_inside)) {
       throw InputError("{}: the hub names a commit or a file that would lead out of the cache", name());
     }
@@ -166,7 +191,7 @@ class Snapshot final : public ModelFiles {
     fs::create_directories(link.parent_path());
     std::error_code error;
     fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
-    if (!fs::exists(link)) throw Error("cannot make the link {}: {}", link, error.message());
+    if (!fs::exists(link)) fs::rename(blob, link);  // on a file system with no links, as the hub's own client does
     move_reference();
   }
 

@@ -9,6 +9,7 @@ namespace gptq::test {
 namespace {
 
 constexpr const char* kLoopback = "127.0.0.1";
+constexpr std::size_t kPage = 1000;
 
 std::string hex_hash(const std::string& contents, const EVP_MD* kind) {
   std::array<unsigned char, EVP_MAX_MD_SIZE> hash{};
@@ -31,6 +32,8 @@ LocalHub::LocalHub()
       endpoint_("HF_ENDPOINT", fmt::format("http://{}:{}/", kLoopback, front_->bind_to_any_port(kLoopback))) {
   front_->Get("/api/models/(.+)/revision/(.+)",
               [this](const auto& request, auto& response) { list_files(request, response); });
+  front_->Get("/api/models/(.+)/tree/(.+)",
+              [this](const auto& request, auto& response) { list_page(request, response); });
   front_->Get("/(.+)/resolve/[^/]+/(.+)", [this](const auto& request, auto& response) { resolve(request, response); });
   storage_->Get("/(.+)/blob/(.+)", [this](const auto& request, auto& response) { send_file(request, response); });
   for (httplib::Server* server : {front_.get(), storage_.get()}) {
@@ -90,8 +93,21 @@ void LocalHub::list_files(const httplib::Request& request, httplib::Response& re
   if (request.matches[2] != "main" && request.matches[2] != kCommit) return refuse(response, 404, "RevisionNotFound");
   Json answer{{"sha", faults_.commit}};
   for (const auto& [name, contents] : repositories_[request.matches[1]])
-    answer["siblings"].push_back({{"rfilename", name}});
+    if (answer["siblings"].size() < kPage) answer["siblings"].push_back({{"rfilename", name}});
   response.set_content(answer.dump(), "application/json");
+}
+
+void LocalHub::list_page(const httplib::Request& request, httplib::Response& response) {
+  const std::scoped_lock lock(mutex_);
+  if (!admits(request, response)) return;
+  const auto& files = repositories_[request.matches[1]];
+  auto file = files.lower_bound(request.get_param_value("cursor"));
+  Json page{{{"type", "directory"}, {"path", "folder"}}};
+  for (; file != files.end() && page.size() < kPage; ++file) page.push_back({{"type", "file"}, {"path", file->first}});
+  if (file != files.end())
+    response.set_header("Link", fmt::format(R"(<http://{}{}?cursor={}>; rel="next")", request.get_header_value("Host"),
+                                            request.path, file->first));
+  response.set_content(page.dump(), "application/json");
 }
 
 void LocalHub::resolve(const httplib::Request& request, httplib::Response& response) {

@@ -52,6 +52,7 @@ class LocalHub {
 
  private:
   void list_files(const httplib::Request& request, httplib::Response& response);
+  void list_page(const httplib::Request& request, httplib::Response& response);
   void resolve(const httplib::Request& request, httplib::Response& response);
   void send_file(const httplib::Request& request, httplib::Response& response);
   bool admits(const httplib::Request& request, httplib::Response& response);
