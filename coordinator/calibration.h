@@ -1,5 +1,6 @@
 #pragma once
 
+#include "coordinator/held_out.h"
 #include "coordinator/options.h"
 #include "model/architecture.h"
 #include "storage/corpus/chats.h"
@@ -20,19 +21,9 @@ struct Calibration {
 
 Calibration choose_calibration(const CalibrationOptions& options, const Architecture& model);
 
-struct CalibrationSet {
-  Samples samples;
-  Samples held_out;          ///< For the closing quality figures: a 64th as many tokens, up to 4096.
-  bool is_held_out = false;  ///< False if there were no windows to spare, so that they are among the samples too.
-};
-
-/// The shape with the windows that are held out.
-WindowShape with_held_out(WindowShape shape);
-/// Holds out the windows beyond `count`.
-CalibrationSet set_aside(Samples windows, Index count);
-
-/// The samples of a data set or of a file.
-CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model);
+/// The samples of a data set or of a file. `memory` is the host's budget.
+CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files, const Architecture& model,
+                            Index memory, Repeats repeats = Repeats::avoided);
 
 /// Samples that take as much memory as any real ones of that shape, for planning.
 CalibrationSet placeholder_samples(WindowShape shape, const Architecture& model);

@@ -27,9 +27,14 @@ Rule make_rule(const std::string& option, const std::string& pattern, std::optio
   }
 }
 
-std::vector<Rule> rules_of(const QuantizeOptions& options) {
+/// vLLM reorders the rows of every tensor of BLOOM's query_key_value, which only whole rows of bytes survive.
+bool has_qkv_that_vllm_breaks(const QuantizeOptions& options, const Architecture& model) {
+  return model.model_type == "bloom" && options.activations != "token";
+}
+
+std::vector<Rule> rules_of(const QuantizeOptions& options, const Architecture& model) {
   std::vector<Rule> rules;
-  rules.reserve(options.skip.size() + options.overrides.size());
+  rules.reserve(options.skip.size() + options.overrides.size() + 1);
   for (const std::string& pattern : options.skip)
     rules.push_back(make_rule(fmt::format("--skip '{}'", pattern), pattern, {}));
   for (const std::string& text : options.overrides) {
@@ -38,6 +43,8 @@ std::vector<Rule> rules_of(const QuantizeOptions& options) {
     rules.push_back(
         make_rule(fmt::format("--override '{}'", text), text.substr(0, text.size() - 2), text.back() - '0'));
   }
+  if (has_qkv_that_vllm_breaks(options, model) && is_target("vllm", options.loader))
+    rules.push_back(make_rule("", "query_key_value", {}));
   return rules;
 }
 
@@ -141,7 +148,6 @@ Recipe choose_recipe(const QuantizeOptions& options, Grid grid) {
 QuantizeOptions spelled_out(QuantizeOptions options) {
   if (!options.scheme.empty()) options.bits = options.scheme == "w4a8" ? 4 : 8;
   if (!options.scheme.empty() && options.activations.empty()) options.activations = "token";
-  if (options.format.empty()) options.format = options.activations.empty() ? "gptq" : "compressed-tensors";
   if (options.activations.empty() && (options.activation_bits || options.refit))
     throw InputError("{} needs --activations", options.refit ? "refitting" : "--activation-bits");
   if (options.even_sparsity && options.sparsity == 0) throw InputError("--even-sparsity needs --sparsity");
@@ -159,7 +165,7 @@ std::vector<Surveyed> surveys_of(const QuantizeOptions& options) {
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored) {
   const Grid usual = usual_grid(options, model);
   const std::vector<Stage> stages = model.stages();
-  const std::vector<Rule> rules = rules_of(options);
+  const std::vector<Rule> rules = rules_of(options, model);
   const std::vector<const Rule*> chosen = match_rules(rules, model);
   // A rotation evens the weights out, and pruning lives on their being uneven.
   ModelForm form{stored, {}, options.recipe == "best" && options.sparsity == 0 && Rotation::suits(model)};
@@ -178,7 +184,6 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     if (options.target_bits && chosen[i] == nullptr)
       check_grid({3, usual.group_size}, stages[i % stages.size()], model);
   }
-  format_named(options.format, form);  // refuses what it has no place for
   if (options.two_of_four) {
     form.sparsities.assign(model.layers, std::vector(stages.size(), Sparsity{2, 4}));
   } else if (options.sparsity > 0) {
@@ -189,8 +194,12 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
   return {model, form, recipe};
 }
 
+Loading choose_format(const QuantizeOptions& options, const QuantizeJob& outline) {
+  return Loading::choose(options.format, options.loader, outline.model, outline.form, options.target_bits.has_value());
+}
+
 std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model) {
-  const std::vector<Rule> rules = rules_of(options);
+  const std::vector<Rule> rules = rules_of(options, model);
   const std::vector<const Rule*> chosen = match_rules(rules, model);
   return {chosen.begin(), chosen.end()};
 }
@@ -216,6 +225,8 @@ OrderedJson deciding_options(const QuantizeOptions& options, const Architecture&
   if (options.damping) settings["--damp"] = *options.damping;
   if (!options.skip.empty()) settings["--skip"] = options.skip;
   if (!options.overrides.empty()) settings["--override"] = options.overrides;
+  if (has_qkv_that_vllm_breaks(options, model) && !is_target("vllm", options.loader))
+    settings["--loader"] = options.loader;
   return settings;
 }
 

@@ -2,12 +2,13 @@
 
 // From the options of `quantize` to what they mean for one model.
 
+#include "coordinator/loaders.h"
 #include "coordinator/options.h"
 #include "worker/quantize.h"
 
 namespace gptq {
 
-/// The same, with --scheme spelled out and the format chosen. All that follows takes these.
+/// The same, with --scheme spelled out. All that follows takes these.
 QuantizeOptions spelled_out(QuantizeOptions options);
 
 /// What a survey shares out.
@@ -20,6 +21,9 @@ std::vector<Surveyed> surveys_of(const QuantizeOptions& options);
 /// A job without its samples. Widths and sparsities that a survey is to settle are provisional.
 /// Throws an InputError for options that do not fit the model or each other.
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored);
+
+/// As Loading::choose.
+Loading choose_format(const QuantizeOptions& options, const QuantizeJob& outline);
 
 /// By layer and stage: whether --skip or --override has settled it.
 std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model);

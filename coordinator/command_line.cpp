@@ -120,6 +120,11 @@ class Definition {
   CLI::App& command_;
 };
 
+void define_loader(Definition& add, std::string& loader, const std::string& otherwise) {
+  add.choice("--loader", loader, {"vllm", "transformers", "gptqmodel", "gptq-dist"},
+             "The only one that has to load the model " + otherwise);
+}
+
 void define_sparsity(Definition& add, QuantizeOptions& options) {
   const auto take = [&options](const std::string& text) {
     options.two_of_four = text == "2:4";
@@ -146,7 +151,8 @@ void define(Definition& add, QuantizeOptions& options) {
   add.flag("--dry-run", options.dry_run, "Print the plan, from config.json alone");
 
   add.make_rare();
-  add.choice("--format", options.format, {"gptq", "compressed-tensors"}, "[gptq, unless activations are quantized]");
+  add.choice("--format", options.format, {"gptq", "compressed-tensors"}, "[the one that the loaders read]");
+  define_loader(add, options.loader, "[vllm and transformers]");
   Option* target = add.number("--target-bits", options.target_bits, 2, 8, "X",
                               "A mean width, shared out by each module's measured loss")
                        ->excludes(bits);
@@ -223,6 +229,7 @@ void define(Definition& add, ExportOptions& options) {
   add.folder(options.folder);
   add.value("-o,--output", options.output, "OUT", "A new folder to write [DIR itself]");
   add.choice("--format", options.format, {"gptq", "compressed-tensors"}, "[as DIR has it]");
+  define_loader(add, options.loader, "[as DIR has it]");
   add.value("--model", options.model, "MODEL", "The original model, if it has moved");
 }
 

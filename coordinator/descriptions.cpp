@@ -29,6 +29,13 @@ std::string describe_grids(const Architecture& model, const ModelForm& form) {
                      skipped > 0 ? fmt::format(", {} module{} skipped", skipped, skipped == 1 ? "" : "s") : "");
 }
 
+std::string kind_of_model(const Architecture& model) {
+  if (model.is_encoder()) return "an encoder";
+  return model.gives_logits()             ? "a language model"
+         : model.output == Output::scores ? "a classifier"
+                                          : "an embedding model";
+}
+
 std::string describe_rewrite(const ModelForm& form, bool equalized) {
   if (form.rotated) {
     return "The model is rewritten into an equivalent one: its residual stream is rotated, its norms change, and a "

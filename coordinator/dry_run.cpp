@@ -4,7 +4,6 @@
 #include "coordinator/loaders.h"
 #include "coordinator/machine_rates.h"
 #include "coordinator/quantize_plan.h"
-#include "coordinator/self_calibration.h"
 #include "coordinator/surveys.h"
 #include "coordinator/units.h"
 #include "coordinator/widths.h"
@@ -45,14 +44,15 @@ void print_plan(const World& world, const QuantizeOptions& options) {
 
   const auto files = open_model(options.source.model, options.source.revision);
   const Config config = read_source_config(*files);
-  QuantizeJob job = outline_job(options, describe(config), declared_type(config));
+  QuantizeJob job = outline_job(options, describe(config, has_side_head(*files)), declared_type(config));
   const Calibration calibration = choose_calibration(options.calibration, job.model);
   if (job.recipe.calibrates) {
     give_samples(job, calibration.source == Calibration::Source::file
-                          ? read_samples(options.calibration, *files, job.model)
+                          ? read_samples(options.calibration, *files, job.model, resources.host_budget)
                           : placeholder_samples(calibration.shape, job.model));
   }
-  Plan plan = plan_all_work(resources, options, job);
+  const bool writes_samples = job.recipe.calibrates && calibration.source == Calibration::Source::self;
+  const Plan plan = plan_all_work(resources, options, job, writes_samples);
   if (options.target_bits)
     job.form = share_bits(job.form, job.model, {}, settled_stages(options, job.model), *options.target_bits);
 
@@ -64,8 +64,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
       (flops[kHessian] + flops[kForward] + flops[kFollow] + flops[kQuality]) / rates.compute + solving / rates.f32;
   for (const Surveyed what : surveys_of(options))
     seconds += (count_survey_flops(resources, job, what) - solving) / rates.compute + solving / rates.f32;
-  if (job.recipe.calibrates && calibration.source == Calibration::Source::self) {
-    plan.cover(plan_own_samples(resources, job.model, job.form.type, calibration.shape));
+  if (writes_samples) {
     seconds +=
         2 * static_cast<double>(parameter_count(job.model) * token_count(job.samples)) / world.size() / rates.compute;
   }
@@ -76,7 +75,8 @@ void print_plan(const World& world, const QuantizeOptions& options) {
       assumes_gpu ? fmt::format("{} x H100, assumed: this machine has no GPU", world.size()) : session.description();
   const Index disk = output_bytes(job.model, job.form);
   const std::vector<Index> splits = tensor_parallel_sizes(job.model, job.form);
-  const auto refusals = loaders_that_refuse(options.format, job.model, job.form);
+  const Loading loading = choose_format(options, job);
+  const std::vector<std::string> refusals = loading.refusals();
   const std::string rewrite = describe_rewrite(job.form, job.recipe.equalizes());
   if (options.json) {
     OrderedJson by_phase;
@@ -85,6 +85,7 @@ void print_plan(const World& world, const QuantizeOptions& options) {
     fmt::print("{}\n", OrderedJson{{"device", device},
                                    {"compute_type", name_of(compute)},
                                    {"group_size", deciding_options(options, job.model)["--group-size"]},
+                                   {"format", loading.format()},
                                    {"refused_by", refusals},
                                    {"samples", job.samples.size()},
                                    {"tokens", token_count(job.samples)},
@@ -102,8 +103,8 @@ void print_plan(const World& world, const QuantizeOptions& options) {
   const auto line = [](std::string_view label, const std::string& text) { fmt::print("{:<17}{}\n", label, text); };
   line("Model", fmt::format("{} layers, {:.2f}B parameters, {}", job.model.layers,
                             static_cast<double>(parameter_count(job.model)) / 1e9, name_of(job.form.type)));
-  line("Result",
-       fmt::format("{}, by the {} recipe, as {}", describe_grids(job.model, job.form), options.recipe, options.format));
+  line("Result", fmt::format("{}, by the {} recipe, as {}", describe_grids(job.model, job.form), options.recipe,
+                             loading.format()));
   if (!rewrite.empty()) line("Changes", rewrite);
   if (!refusals.empty()) line("Will not load in", fmt::format("{}", fmt::join(refusals, "; ")));
   line("Tensor parallel", fmt::format("{}", fmt::join(splits, ", ")));

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "coordinator/commands.h"
+#include "coordinator/descriptions.h"
 #include "coordinator/figures.h"
 #include "coordinator/progress.h"
 #include "coordinator/scoring.h"
@@ -15,11 +16,15 @@ namespace {
 TokenLimits check_models(const EvalOptions& options, const std::vector<ModelToScore>& models) {
   const Architecture& model = models.front().model;
   const Architecture& reference = models.back().model;
-  if ((model.is_encoder() || reference.is_encoder()) &&
-      (models.size() == 1 || model.head().result_width != reference.head().result_width ||
-       model.is_encoder() != reference.is_encoder()))
-    throw InputError(
-        "an encoder has no perplexity. Its states are compared with those of a --reference of the same shape.");
+  if (!model.gives_logits() && models.size() == 1)
+    throw InputError("{} has no perplexity. Its outputs are compared with those of a --reference.",
+                     kind_of_model(model));
+  if (model.output != reference.output || model.is_encoder() != reference.is_encoder() ||
+      (!model.gives_logits() && model.head().result_width != reference.head().result_width)) {
+    throw InputError("{} is {} with {} outputs, and {} is {} with {}, so they cannot be compared", options.source.model,
+                     kind_of_model(model), model.head().result_width, options.reference, kind_of_model(reference),
+                     reference.head().result_width);
+  }
   if (model.vocabulary != reference.vocabulary) {
     throw InputError("{} has {} tokens and {} has {}, so they cannot be compared", options.source.model,
                      model.vocabulary, options.reference, reference.vocabulary);

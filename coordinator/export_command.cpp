@@ -30,6 +30,17 @@ std::string present_format(const fs::path& folder, const JobRecord& job) {
   return format ? std::string(format->name()) : job.about["format"].get<std::string>();
 }
 
+/// Unless the options say otherwise, the model stays as it is. Notes the loader in the job.
+Loading choose_format(const ExportOptions& options, JobRecord& job, const Architecture& model) {
+  const auto manifest = Manifest::of(options.folder);
+  const std::string loader =
+      !options.loader.empty() ? options.loader : (manifest ? manifest->job : job.about).value("loader", "");
+  job.about["loader"] = loader;
+  Loading present(present_format(options.folder, job), model, job.form);
+  if (options.format.empty() && present.suits(loader)) return present;
+  return Loading::choose(options.format, loader, model, job.form);
+}
+
 }  // namespace
 
 void run(const World& world, const ExportOptions& options) {
@@ -37,7 +48,7 @@ void run(const World& world, const ExportOptions& options) {
   if (!fs::exists(fs::path(options.folder) / "checkpoint"))
     throw InputError("{} has no checkpoint/ to export", options.folder);
   Checkpoint checkpoint(options.folder);
-  const auto job = checkpoint.recall();
+  auto job = checkpoint.recall();
   if (!job)
     throw InputError("{} has no sound record of its job. The job's own 'quantize' command makes it again.",
                      options.folder);
@@ -68,20 +79,22 @@ void run(const World& world, const ExportOptions& options) {
                        options.folder, name);
   }
 
-  auto format = format_named(options.format.empty() ? present_format(options.folder, *job) : options.format, job->form);
+  check_rotation(source, job->form, options.folder);
+
+  const Loading loading = choose_format(options, *job, source.model());
   std::optional<FolderLock> lock;
   if (!in_place) {
     fs::create_directories(work);
     lock.emplace(work / "lock");
   }
-  ModelWriter writer(source, job->form, std::move(format), work / "staging");
+  ModelWriter writer(source, job->form, format_named(loading.format()), work / "staging");
   require_disk_space(output, writer.bytes(), "the model");
   const std::vector<OrderedJson> layers = restore_layers(checkpoint, source.model(), job->form, writer);
   if (std::ssize(layers) <= source.model().layers)
     throw InputError("{} has a damaged layer. The job's own 'quantize' command redoes it.", options.folder);
   if (const auto fault = why_broken(source.model(), job->form, layers))
     spdlog::warn("this model is broken: {}", *fault);
-  warn_of_loaders(writer.format().name(), source.model(), job->form);
+  loading.warn();
   const OrderedJson report = publish_model(writer, source, config, *job, layers, output);
   lock.reset();
   if (!in_place) fs::remove_all(work);

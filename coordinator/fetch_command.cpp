@@ -5,6 +5,7 @@
 #include "coordinator/quantize_plan.h"
 #include "storage/output/side_files.h"
 #include "storage/weights/model_weights.h"
+#include "worker/machine.h"
 
 namespace gptq {
 
@@ -14,7 +15,7 @@ void run(const World& world, const FetchOptions& options) {
   const ModelWeights weights(*files, read_source_config(*files));
   files->prefetch(weights.store().shards());
   if (choose_calibration(options.calibration, weights.model()).source == Calibration::Source::data_set) {
-    read_samples(options.calibration, *files, weights.model());
+    read_samples(options.calibration, *files, weights.model(), available_host_memory());
   }
   for (const auto& names : {side_files(*files), weights.store().shards()}) {
     for (const std::string& name : names) files->path(name);

@@ -4,6 +4,7 @@
 
 #include "coordinator/calibration.h"
 #include "coordinator/commands.h"
+#include "coordinator/descriptions.h"
 #include "coordinator/figures.h"
 #include "coordinator/machine_rates.h"
 #include "coordinator/read_ahead.h"
@@ -28,7 +29,7 @@ struct Request {
 };
 
 Request read_request(const GenerateOptions& options, ModelFiles& files, const Architecture& model) {
-  if (model.is_encoder()) throw InputError("an encoder writes no text");
+  if (!model.gives_logits()) throw InputError("{} writes no text", kind_of_model(model));
   if (!options.prompt && !options.benchmark) throw InputError("--prompt is required, unless --benchmark is given");
   const std::string prompt = options.prompt.value_or("The");
   if (!is_utf8(prompt)) throw InputError("--prompt is not UTF-8");
@@ -63,8 +64,9 @@ Plan plan_generating(Resources resources, const ModelToScore& subject, const Req
     Decoder decoder(worker, subject.model, subject.form, nothing, request.longest(), Decoder::Texts::one);
     const Generator generator(worker.backend, decoder, Tokens(request.longest()), {});
   };
-  Plan plan = make_plan(
-      resources, {.rehearse = rehearse, .coordinator_bytes = ReadAhead::host_bytes(subject.model, subject.form, true)});
+  Plan plan = make_plan(resources, {.rehearse = rehearse,
+                                    .coordinator_bytes = ReadAhead::host_bytes(subject.model, subject.form, true) +
+                                                         bookkeeping_bytes(subject.model)});
   plan.arena_bytes += kForGaps;
   return plan;
 }

@@ -16,11 +16,31 @@ void run(const World& world, const Reply& reply) {
   if (world.is_root()) fmt::print("{}", reply.text);
 }
 
+/// In words for the user.
+std::string describe_failure(const std::exception_ptr& failure) try {
+  std::rethrow_exception(failure);
+} catch (const std::bad_alloc&) {
+  return "out of host memory. A lower --host-memory makes the job plan for less.";
+} catch (const std::system_error& error) {
+  if (error.code() != std::errc::resource_unavailable_try_again) return error.what();
+  return "cannot start a thread. 'ulimit -a' shows the limits on memory and on processes.";
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+/// Memory may also run out where nothing can catch it, as inside an OpenMP region.
+[[noreturn]] void end_at_uncaught_failure() {
+  if (!std::current_exception()) std::abort();
+  log_last_words(kExitFailure, describe_failure(std::current_exception()));
+  std::_Exit(kExitFailure);
+}
+
 int run_program(int argc, const char* const* argv) {
   hold_stop_signals();
   start_logging(true);
+  std::set_terminate(end_at_uncaught_failure);
   std::optional<World> world;
-  const auto fail = [&](int code, const char* message) {
+  const auto fail = [&](int code, const std::string& message) {
     if (world) world->fail(code, message);
     spdlog::error("{}", message);
     return code;
@@ -38,10 +58,8 @@ int run_program(int argc, const char* const* argv) {
     return kExitStopped;
   } catch (const InputError& error) {
     return fail(kExitBadInput, error.what());
-  } catch (const std::bad_alloc&) {
-    return fail(kExitFailure, "out of host memory. A lower --host-memory makes the job plan for less.");
-  } catch (const std::exception& error) {
-    return fail(kExitFailure, error.what());
+  } catch (const std::exception&) {
+    return fail(kExitFailure, describe_failure(std::current_exception()));
   }
 }
 

@@ -41,7 +41,7 @@ std::string licence_lines(const std::string& card) {
 
 }  // namespace
 
-std::string model_card(const OrderedJson& report, const std::string& source_card, const std::string& loading_code) {
+std::string model_card(const OrderedJson& report, const std::string& source_card, const std::string& instructions) {
   std::string card = "---\n";
   if (report["from_hub"] == true)
     card += fmt::format("base_model: {}\nbase_model_relation: quantized\n", report["model"].dump());
@@ -50,10 +50,7 @@ std::string model_card(const OrderedJson& report, const std::string& source_card
                       literal(report["model"].get<std::string>()), GPTQ_VERSION,
                       report["rewrite"] == "" ? "" : ' ' + report["rewrite"].get<std::string>());
   for (const auto& [label, text] : summary_of(report)) card += fmt::format("| {} | {} |\n", label, literal(text));
-  card += fmt::format(
-      "\n## Loading\n\nWith PATH this folder or its name on the hub, and unless the table says otherwise, `vllm serve "
-      "PATH` or:\n\n```python\n{}\n```\n\n",
-      loading_code);
+  card += "\n## Loading\n\nPATH is this folder, or its name on the hub.\n\n" + instructions;
   card += "`report.html` and `report.json` have the error of every module.";
   return card + (source_card.empty() ? "\n" : " The original's card is [source-README.md](source-README.md).\n");
 }

@@ -35,6 +35,7 @@ struct QuantizeOptions {
   std::string output;
   std::string recipe = "default";
   std::string format;  ///< Empty means the one that suits.
+  std::string loader;  ///< That it is for. Empty means vLLM and transformers.
   std::string scheme;  ///< Stands for some of what follows.
   int bits = 4;
   std::optional<double> target_bits;
@@ -93,6 +94,7 @@ struct ExportOptions {
   std::string folder;
   std::string output;
   std::string format;
+  std::string loader;
   std::string model;
 };
 

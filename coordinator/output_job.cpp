@@ -23,15 +23,21 @@ OrderedJson as_valid_text(const OrderedJson& json) {
   return OrderedJson::parse(json.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
+std::string name_of_file(const Samples& samples) {
+  return "a file with the tokens " + digest_of(samples);
+}
+
 }  // namespace
 
-OutputJob::OutputJob(const QuantizeOptions& options)
+OutputJob::OutputJob(const QuantizeOptions& options, Index host_budget)
     : options_(options),
+      host_budget_(host_budget),
       checkpoint_(options.output.empty() ? last_name_of(options.source.model) + "-gptq" : options.output),
       files_(open_model(options.source.model, options.source.revision)),
       config_(read_source_config(*files_)),
-      model_(describe(config_)),
+      model_(describe(config_, has_side_head(*files_))),
       outline_(outline_job(options, model_, DType::f32)),
+      format_(choose_format(options, outline_).format()),
       calibration_(choose_calibration(options.calibration, model_)) {
   const bool is_folder = fs::is_directory(options.source.model);
   // Only "name" and "calibration" reach the published files, which must not give away a user's paths.
@@ -40,12 +46,13 @@ OutputJob::OutputJob(const QuantizeOptions& options)
                                  {"name", is_folder ? last_name_of(options.source.model) : files_->name()},
                                  {"from_hub", !is_folder},
                                  {"model_type", model_.model_type},
-                                 {"format", options.format},
+                                 {"format", format_},
+                                 {"loader", options.loader},
                                  {"equalized", outline_.recipe.equalizes()},
                                  {"calibration", outline_.recipe.calibrates ? last_name_of(calibration_.name) : "none"},
-                                 {"held_out", false}});
+                                 {"avoids_repeats", true}});
   if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file)
-    keep_samples(read_samples(options_.calibration, *files_, model_));
+    keep_samples(read_samples(options_.calibration, *files_, model_, host_budget_));
   weights_ = std::make_unique<ModelWeights>(*files_, config_);
   record_.form = outline_.form;
   record_.form.type = weights_->form().type;
@@ -54,7 +61,6 @@ OutputJob::OutputJob(const QuantizeOptions& options)
 void OutputJob::keep_samples(const CalibrationSet& set) {
   record_.samples = set.samples;
   record_.held_out = set.held_out;
-  record_.about["held_out"] = set.is_held_out;
 }
 
 bool OutputJob::recall() {
@@ -63,7 +69,7 @@ bool OutputJob::recall() {
 
   record_.settings = as_valid_text(deciding_options(options_, model_));
   if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file) {
-    record_.settings["--calibration"] = "a file with the tokens " + digest_of(record_.samples);
+    record_.settings["--calibration"] = name_of_file(record_.samples);
   } else if (outline_.recipe.calibrates) {
     record_.settings.update({{"--calibration", calibration_.name},
                              {"--samples", calibration_.shape.count},
@@ -75,20 +81,37 @@ bool OutputJob::recall() {
   if (outline_.recipe.calibrates && calibration_.source != Calibration::Source::file)
     record_.about["vocabulary"] = digest_of_vocabulary(*files_);
   if (auto recorded = checkpoint_.recall()) {
+    keep_repeats_if_recorded(*recorded);
     check_same_job(recorded->settings, record_.settings, checkpoint_.output());
+    check_rotation(*weights_, recorded->form, checkpoint_.output());
     check_same_vocabulary(recorded->about);
     record_ = std::move(*recorded);
+    record_.about["loader"] = options_.loader;
     return holds_finished_model();
   }
   if (holds_finished_model()) return true;
   if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::data_set)
-    keep_samples(read_samples(options_.calibration, *files_, model_));
+    keep_samples(read_samples(options_.calibration, *files_, model_, host_budget_));
   settle_rotation();
   if (const auto surveys = surveys_of(options_); !surveys.empty()) record_.about["surveys"] = surveys;
   return false;
 }
 
+// A job that began when duplicate samples were kept goes on with them, if the file is still the same.
+void OutputJob::keep_repeats_if_recorded(const JobRecord& recorded) {
+  const bool reads_file = outline_.recipe.calibrates && calibration_.source == Calibration::Source::file;
+  if (!reads_file || recorded.about.contains("avoids_repeats") || recorded.samples == record_.samples ||
+      fs::is_other(calibration_.name))
+    return;
+  record_.settings["--calibration"] =
+      name_of_file(read_samples(options_.calibration, *files_, model_, host_budget_, Repeats::kept).samples);
+}
+
 void OutputJob::settle_rotation() {
+  if (const auto other = weights_->other_tensors(); record_.form.rotated && !other.empty()) {
+    spdlog::info("The model is not rotated, as '{}' may read its hidden states", other.front());
+    record_.form.rotated = false;
+  }
   if (model_.norm.kind != NormKind::layer) return;
   for (Index layer = 0; layer <= model_.layers && record_.form.rotated; ++layer) {
     for (const Stage& stage : record_.form.stages(model_, layer)) {
@@ -119,7 +142,7 @@ bool OutputJob::holds_finished_model() {
   for (Index layer = 0; layer <= model_.layers; ++layer)
     require_same_layer(*weights_, layer, made.at("layers").at(layer), output);
 
-  if (made.at("format") != options_.format) return false;
+  if (made.at("format") != format_) return false;
   if (made.at("side_files") != digest_of_side_files(*files_)) {
     spdlog::info("The source's other files have changed, so the model is written again");
     return false;
@@ -149,7 +172,7 @@ Range OutputJob::begin(const QuantizeJob& job) {
   // The checkpoint holds the weights too. Their files may still be on their way from the hub, where all are alike.
   const bool is_folder = files_->revision().empty();
   restrict_like(checkpoint_.folder(), files_->path(is_folder ? weights_->store().shards().front() : "config.json"));
-  writer_.emplace(*weights_, job.form, format_named(options_.format), checkpoint_.folder() / "staging");
+  writer_.emplace(*weights_, job.form, format_named(format_), checkpoint_.folder() / "staging");
   require_disk_space(checkpoint_.output(), output_bytes(model_, job.form) - checkpoint_.bytes(),
                      "the model with its checkpoint");
 

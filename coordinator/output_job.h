@@ -12,10 +12,11 @@ namespace gptq {
 class OutputJob {
  public:
   /// Checks all that can be checked without the weights' contents. Writes nothing.
-  explicit OutputJob(const QuantizeOptions& options);
+  OutputJob(const QuantizeOptions& options, Index host_budget);
 
   [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] const ModelWeights& weights() const { return *weights_; }
+  [[nodiscard]] const std::string& format() const { return format_; }
   [[nodiscard]] Checkpoint& checkpoint() { return checkpoint_; }
   /// As far as it is known.
   [[nodiscard]] const JobRecord& record() const { return record_; }
@@ -40,16 +41,19 @@ class OutputJob {
   OrderedJson finish();
 
  private:
+  void keep_repeats_if_recorded(const JobRecord& recorded);
   void settle_rotation();
   void check_same_vocabulary(const OrderedJson& recorded) const;
   bool holds_finished_model();
 
   const QuantizeOptions& options_;
+  Index host_budget_;
   Checkpoint checkpoint_;
   std::unique_ptr<ModelFiles> files_;
   Config config_;
   Architecture model_;
   QuantizeJob outline_;
+  std::string format_;
   Calibration calibration_;
   JobRecord record_;
   std::unique_ptr<ModelWeights> weights_;

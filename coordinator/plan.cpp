@@ -4,6 +4,7 @@
 
 #include "coordinator/units.h"
 #include "kernels/rehearsal_backend.h"
+#include "storage/file.h"
 
 namespace gptq {
 namespace {
@@ -14,6 +15,9 @@ constexpr Index kProgramBytes = 64 * kMiB;
 constexpr Index kMpiBytes = 48 * kMiB;
 constexpr Index kBytesPerThread = 12 * kMiB;
 constexpr Index kBytesForWideRows = 24 * kMiB;  // each thread's buffers grow with the model's width
+constexpr Index kBytesForEachLinear = 9216;
+constexpr Index kBytesForEachToken = 16;   // a stream's own copy of its ids, and the job's
+constexpr Index kBytesForEachChoice = 24;  // of an expert by a token
 constexpr Index kCudaHostBytes = 1536 * kMiB;
 constexpr Index kCudaDeviceBytes = 768 * kMiB;
 constexpr Index kNcclDeviceBytes = 512 * kMiB;
@@ -77,14 +81,18 @@ Plan place_activations(const Resources& resources, const Workload& workload) {
   const Index on_host =
       on_gpu ? most_that_fit(chunks - on_device, [&](Index count) { return fits_host(cost(on_device, count)); }) : 0;
   Plan plan = cost(on_device, on_host);
+  const auto refusal = [&](const char* place, Index budget, Index least) {
+    return fmt::format("the job does not fit in {} of {} memory. The smallest budget that works is --{}-memory {}.{}",
+                       format_size(budget), place, lower_case(place), format_size(least),
+                       workload.advice.empty() ? "" : ' ' + workload.advice);
+  };
   if (!fits_gpu(plan)) {
-    throw DoesNotFit("the job does not fit in {} of GPU memory. The smallest budget that works is --gpu-memory {}.",
-                     format_size(resources.gpu_budget), format_size(std::min(plan.gpu_bytes, resident.gpu_bytes)));
+    const Index least = std::min(plan.gpu_bytes, resident.gpu_bytes);
+    throw DoesNotFit(refusal("GPU", resources.gpu_budget, least), least, 0);
   }
-  const Index without_disk = on_gpu ? cost(on_device, kEverything).host_bytes : resident.host_bytes;
   if (!fits_host(plan)) {
-    throw DoesNotFit("the job does not fit in {} of host memory. The smallest budget that works is --host-memory {}.",
-                     format_size(resources.host_budget), format_size(std::min(plan.host_bytes, without_disk)));
+    const Index least = std::min(plan.host_bytes, (on_gpu ? cost(on_device, kEverything) : resident).host_bytes);
+    throw DoesNotFit(refusal("host", resources.host_budget, least), 0, least);
   }
   plan.scratch_bytes = std::reduce(workload.chunk_bytes.begin() + on_device + on_host, workload.chunk_bytes.end());
   plan.placement.scratch = resources.scratch;
@@ -98,6 +106,28 @@ Plan make_plan(const Resources& resources, const Workload& workload) {
   if (resources.checks_device)
     cost_of(resources, workload, {plan.placement.device_chunks, plan.placement.host_chunks}, &plan.calls);
   return plan;
+}
+
+Plan plan_parts(const std::vector<std::function<Plan()>>& parts) {
+  Plan all;
+  std::optional<DoesNotFit> largest;
+  for (const auto& part : parts) {
+    try {
+      Plan plan = part();
+      plan.cover(all);
+      all = std::move(plan);
+    } catch (const DoesNotFit& refusal) {
+      if (!largest || refusal.needs > largest->needs) largest = refusal;
+    }
+  }
+  if (largest) throw DoesNotFit(*largest);
+  return all;
+}
+
+Index bookkeeping_bytes(const Architecture& model) {
+  Index linears = 0;
+  for (const Stage& stage : model.stages()) linears += std::ssize(stage.linears);
+  return model.layers * linears * kBytesForEachLinear;
 }
 
 void Plan::cover(const Plan& other) {
@@ -114,6 +144,8 @@ void add_chunks(Workload& workload, const Resources& resources, const Architectu
     if (stream.samples == nullptr) continue;
     const auto chunks =
         stream.shape.chunks(*stream.samples, Communicator(resources.rank, resources.ranks), resources.traits);
+    workload.host_bytes +=
+        token_count(*stream.samples) * (kBytesForEachToken + model.mlp.mixture.chosen * kBytesForEachChoice);
     const auto widths = store_widths(model, stream.shape);
     const Index row_bytes = widths[kResidual] * size_of(DType::f32) +
                             std::reduce(widths.begin() + kFirstBranch, widths.end()) * size_of(compute);

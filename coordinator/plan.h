@@ -20,6 +20,7 @@ struct Workload {
   Index host_bytes = 0;         ///< and that every rank does.
   /// For each chunk that the rank's samples make, what it takes in all streams together.
   std::vector<Index> chunk_bytes;
+  std::string advice;  ///< If it does not fit.
 };
 
 struct Plan {
@@ -39,8 +40,17 @@ struct Plan {
 /// A job that does not fit. The message names the smallest budget that works.
 class DoesNotFit : public InputError {
  public:
-  using InputError::InputError;
+  DoesNotFit(const std::string& message, Index gpu, Index host) : InputError("{}", message), needs{gpu, host} {}
+
+  std::pair<Index, Index> needs;  ///< The bytes that it names: of the GPU, or else of the host.
 };
+
+/// Plans work that is done one part after another. The last part's placement counts. If some do not fit, it throws for
+/// the largest, so that the budget that is named works for all.
+Plan plan_parts(const std::vector<std::function<Plan()>>& parts);
+
+/// What the root holds for each of a model's linears: its entries in the tables of tensors, and in the reports.
+Index bookkeeping_bytes(const Architecture& model);
 
 /// Keeps as many activations on the device as the budgets allow, then on the host, and the rest on disk.
 Plan make_plan(const Resources& resources, const Workload& workload);

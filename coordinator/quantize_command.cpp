@@ -25,7 +25,7 @@ class QuantizeRun {
  public:
   QuantizeRun(const World& world, const QuantizeOptions& options)
       : options_(options), stop_(world), session_(world, options.machine) {
-    if (world.is_root()) root_.emplace(options);
+    if (world.is_root()) root_.emplace(options, session_.resources.host_budget);
   }
 
   void run() {
@@ -50,20 +50,22 @@ class QuantizeRun {
   /// The job as far as it is known before any download. It is refused here if it cannot fit.
   void outline() {
     const Config config(session_.from_root([&] { return root_->config().values(); }), "config.json");
-    job_ = outline_job(options_, describe(config), session_.from_root([&] { return weights()->form().type; }));
+    const bool side_head = session_.from_root([&] { return has_side_head(weights()->store().files()); });
+    job_ =
+        outline_job(options_, describe(config, side_head), session_.from_root([&] { return weights()->form().type; }));
     adopt_record();
-    QuantizeJob planned = job_;
-    if (planned.recipe.calibrates && planned.samples.empty())
-      give_samples(planned, placeholder_samples(calibration().shape, job_.model));
-    plan_all_work(session_.resources, options_, planned);
+    const bool awaits_samples = job_.recipe.calibrates && job_.samples.empty();
+    if (awaits_samples) give_samples(job_, placeholder_samples(calibration().shape, job_.model));
+    plan_all_work(session_.resources, options_, job_,
+                  awaits_samples && calibration().source == Calibration::Source::self);
     session_.world.barrier();
   }
 
   void adopt_record() {
-    JobRecord record = session_.from_root([&] { return root_->record(); });
-    job_.form = record.form;
-    give_samples(job_, {std::move(record.samples), std::move(record.held_out)});
-    surveys_ = record.surveys().get<std::vector<Surveyed>>();
+    job_.form = session_.from_root([&] { return root_->record().form; });
+    surveys_ = session_.from_root([&] { return root_->record().surveys().get<std::vector<Surveyed>>(); });
+    give_samples(job_, {session_.samples_from_root(root_ ? root_->record().samples : Samples{}),
+                        session_.samples_from_root(root_ ? root_->record().held_out : Samples{})});
   }
 
   void write_samples() {
@@ -124,9 +126,9 @@ class QuantizeRun {
   }
 
   void announce() const {
-    spdlog::info("Result: {}. {}", describe_grids(job_.model, job_.form),
+    spdlog::info("Result: {}, as {}. {}", describe_grids(job_.model, job_.form), root_.value().format(),
                  describe_rewrite(job_.form, job_.recipe.equalizes()));
-    warn_of_loaders(options_.format, job_.model, job_.form);
+    Loading(root_.value().format(), job_.model, job_.form).warn();
     const Index tokens = token_count(job_.samples);
     if (job_.recipe.calibrates)
       spdlog::info("Calibration: {} samples, {} tokens, from {}", job_.samples.size(), tokens, calibration().name);
@@ -162,7 +164,14 @@ class QuantizeRun {
     log_statistics(published["statistics"]);
     if (!parts.empty()) spdlog::info("Seconds: {}", fmt::join(parts, ", "));
     spdlog::info("Size: {}", describe_sizes(published));
-    if (!published["quality"].is_null()) spdlog::info("Quality: {}", describe_quality(published["quality"]));
+    if (!published["quality"].is_null()) {
+      spdlog::info("Quality: {}", describe_quality(published));
+    } else if (job_.recipe.calibrates && job_.scores) {
+      spdlog::info(
+          "No quality figure: too little text was left that calibration had not seen. 'gptq-dist eval' measures on "
+          "other text.");
+    }
+    if (const std::string overflow = describe_overflow(published); !overflow.empty()) spdlog::warn("{}", overflow);
     spdlog::info("Wrote {} in {}. Its checkpoint/ ({}) now serves only 'export', and can be deleted.",
                  root_->checkpoint().output(), format_duration(seconds_now() - start_),
                  format_size(root_->checkpoint().bytes()));

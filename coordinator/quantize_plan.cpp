@@ -3,6 +3,7 @@
 #include "coordinator/choices.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/resume_points.h"
+#include "coordinator/self_calibration.h"
 #include "coordinator/surveys.h"
 #include "coordinator/widths.h"
 #include "kernels/rehearsal_backend.h"
@@ -28,6 +29,7 @@ Config read_source_config(ModelFiles& files) {
 }
 
 void give_samples(QuantizeJob& job, CalibrationSet set) {
+  job.seen_positions = seen_positions(set);
   job.samples = std::move(set.samples);
   job.held_out = std::move(set.held_out);
 }
@@ -52,7 +54,8 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
             PhaseMeter unused;
             rehearse(worker, brief, placement, unused);
           },
-      .coordinator_bytes = std::max(source + finished + Spiller::layer_bytes(job.model, job.form), at_ends),
+      .coordinator_bytes = std::max(source + finished + Spiller::layer_bytes(job.model, job.form), at_ends) +
+                           bookkeeping_bytes(job.model),
       .host_bytes = ResumePoints::host_bytes(resources, job.model, streams)};
   add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), streams);
   try {
@@ -67,17 +70,26 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
   return plan;
 }
 
-Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job) {
-  std::vector<Plan> surveys;
-  for (const Surveyed what : surveys_of(options)) surveys.push_back(plan_survey(resources, job, what));
-  if (options.target_bits) {
+Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, const QuantizeJob& job,
+                   bool writes_samples) {
+  std::vector<std::function<Plan()>> parts;
+  if (writes_samples) {
+    parts.emplace_back([&] {
+      return plan_own_samples(resources, job.model, job.form.type,
+                              choose_calibration(options.calibration, job.model).shape);
+    });
+  }
+  for (const Surveyed what : surveys_of(options))
+    parts.emplace_back([&, what] { return plan_survey(resources, job, what); });
+  parts.emplace_back([&] {
+    if (!options.target_bits) return plan_quantizing(resources, job);
     const std::vector<bool> settled = settled_stages(options, job.model);
     share_bits(job.form, job.model, {}, settled, *options.target_bits);  // refuses a target that is out of reach
-    job.form = share_bits(job.form, job.model, {}, settled, 8);
-  }
-  Plan plan = plan_quantizing(resources, job);
-  for (const Plan& survey : surveys) plan.cover(survey);
-  return plan;
+    QuantizeJob widest = job;
+    widest.form = share_bits(job.form, job.model, {}, settled, 8);
+    return plan_quantizing(resources, widest);
+  });
+  return plan_parts(parts);
 }
 
 std::array<double, kPhases> count_flops(const Resources& resources, const QuantizeJob& job) {

@@ -15,8 +15,9 @@ void give_samples(QuantizeJob& job, CalibrationSet set);
 
 Plan plan_quantizing(const Resources& resources, const QuantizeJob& job);
 
-/// The same, but with the memory for the surveys too, and for any widths that they may choose.
-Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, QuantizeJob job);
+/// The same, but with the memory for self-written text and the surveys too, and for any widths that they may choose.
+Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, const QuantizeJob& job,
+                   bool writes_samples);
 
 /// One rank's arithmetic in matrix products, by phase.
 std::array<double, kPhases> count_flops(const Resources& resources, const QuantizeJob& job);

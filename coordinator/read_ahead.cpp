@@ -34,7 +34,8 @@ void ReadAhead::start(std::size_t stage, Index layer) {
 const HostStage* ReadAhead::next() {
   // The head is read only when it is asked for, in the room of the layers.
   if (slots_.empty()) {
-    slots_.push_back({HostStage::allocate(backend_, weights_.model().head(), {origin_.form.type})});
+    slots_.push_back(
+        {HostStage::allocate(backend_, origin_.head.value_or(weights_.model().head()), {origin_.form.type})});
     start(0, layer_);
   }
   for (auto& read : std::exchange(slots_[stage_].reads, {})) read.get();
@@ -50,11 +51,13 @@ void ReadAhead::release() {
   if (!more) slots_.clear();
 }
 
-std::unique_ptr<WeightFeed> open_feed(Backend& backend, const ModelWeights* weights, Index first_layer) {
+std::unique_ptr<WeightFeed> open_feed(Backend& backend, const ModelWeights* weights, Index first_layer,
+                                      std::optional<Stage> head) {
   if (weights == nullptr) return std::make_unique<WeightFeed>();
   const auto reads = [weights](const HostStage& target) { return weights->reads(target); };
-  return std::make_unique<ReadAhead>(backend, *weights,
-                                     ReadAhead::Origin{weights->form(), {first_layer, weights->model().layers}, reads});
+  return std::make_unique<ReadAhead>(
+      backend, *weights,
+      ReadAhead::Origin{weights->form(), {first_layer, weights->model().layers}, reads, std::move(head)});
 }
 
 }  // namespace gptq

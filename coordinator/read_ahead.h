@@ -15,6 +15,7 @@ class ReadAhead final : public WeightFeed {
     ModelForm form;
     Range layers;
     std::function<Reads(const HostStage& target)> reads;
+    std::optional<Stage> head;  ///< If not the model's usual one.
   };
 
   ReadAhead(Backend& backend, const ModelWeights& weights, Origin origin);
@@ -48,6 +49,7 @@ class ReadAhead final : public WeightFeed {
 };
 
 /// Reads ahead on the root, which alone has `weights`. Elsewhere it is the feed that gives nothing.
-std::unique_ptr<WeightFeed> open_feed(Backend& backend, const ModelWeights* weights, Index first_layer = 0);
+std::unique_ptr<WeightFeed> open_feed(Backend& backend, const ModelWeights* weights, Index first_layer = 0,
+                                      std::optional<Stage> head = {});
 
 }  // namespace gptq

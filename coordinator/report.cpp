@@ -11,8 +11,10 @@
 namespace gptq {
 namespace {
 
+constexpr std::array kOutputNames{"logits", "scores", "states"};
+
 OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, const JobRecord& job,
-                        const std::vector<OrderedJson>& layers) {
+                        const Loading& loading, const std::vector<OrderedJson>& layers) {
   const Architecture& model = source.model();
   OrderedJson options = OrderedJson::object();
   for (const auto& [name, value] : job.settings.items()) {
@@ -31,13 +33,22 @@ OrderedJson make_report(const ModelWriter& writer, const ModelWeights& source, c
       {"grids", describe_grids(model, job.form)},
       {"mean_bits", job.form.mean_bits(model)},
       {"rewrite", describe_rewrite(job.form, equalized)},
-      {"refused_by", loaders_that_refuse(writer.format().name(), model, job.form)},
+      {"loaders", loading.outcomes()},
+      {"refused_by", loading.refusals()},
       {"calibration",
        {{"source", job.about["calibration"]}, {"samples", job.samples.size()}, {"tokens", token_count(job.samples)}}},
       {"source_bytes", bytes_in(source.store().table())},
       {"bytes", writer.bytes()},
-      {"quality", layers.back().value("quality", OrderedJson())}};
-  if (!report["quality"].is_null()) report["quality"]["held_out"] = job.about["held_out"];
+      {"output", kOutputNames[std::to_underlying(model.output)]},
+      {"quality", nullptr},
+      {"exceeds_float16_in_layer", nullptr}};
+  // Figures on tokens that calibration saw serve only to tell a broken result.
+  if (const OrderedJson quality = layers.back().value("quality", OrderedJson());
+      quality.contains("held_out") && quality["held_out"] == true)
+    report["quality"] = quality;
+  const auto overflow =
+      std::ranges::find_if(layers, [](const OrderedJson& layer) { return layer.contains("exceeds_float16"); });
+  if (overflow != layers.end()) report["exceeds_float16_in_layer"] = overflow - layers.begin();
   report["statistics"] = count_statistics(writer, model, job.form);
   OrderedJson phases;
   for (const OrderedJson& layer : layers) {
@@ -55,7 +66,8 @@ OrderedJson facts_for_manifest(const OrderedJson& report, ModelFiles& files, con
                                const std::vector<OrderedJson>& layers) {
   OrderedJson facts{{"settings", job.settings},     {"vocabulary", job.about.value("vocabulary", OrderedJson())},
                     {"revision", files.revision()}, {"side_files", digest_of_side_files(files)},
-                    {"format", report["format"]},   {"result", outcome_of(report)}};
+                    {"format", report["format"]},   {"loader", job.about.value("loader", "")},
+                    {"result", outcome_of(report)}};
   for (const OrderedJson& layer : layers) facts["layers"].push_back(layer.value("source", OrderedJson()));
   return facts;
 }
@@ -63,20 +75,24 @@ OrderedJson facts_for_manifest(const OrderedJson& report, ModelFiles& files, con
 }  // namespace
 
 OrderedJson outcome_of(const OrderedJson& report) {
-  return {{"bytes", report["bytes"]},
+  return {{"format", report["format"]},
+          {"bytes", report["bytes"]},
           {"source_bytes", report["source_bytes"]},
           {"quality", report["quality"]},
+          {"exceeds_float16_in_layer", report["exceeds_float16_in_layer"]},
           {"samples", report["calibration"]["samples"]},
           {"tokens", report["calibration"]["tokens"]}};
 }
 
 OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const Config& config, const JobRecord& job,
                           const std::vector<OrderedJson>& layers, const fs::path& output) {
-  OrderedJson report = make_report(writer, source, job, layers);
+  const Loading loading(writer.format().name(), source.model(), job.form);
+  OrderedJson report = make_report(writer, source, job, loading, layers);
+  const std::string instructions = loading.instructions(source.model(), !describe_overflow(report).empty());
   ModelFiles& files = source.store().files();
   const std::string source_card = files.has("README.md") ? read_file(files.path("README.md")) : "";
   writer.finish(config,
-                {{"README.md", model_card(report, source_card, loading_code(writer.format().name(), source.model()))},
+                {{"README.md", model_card(report, source_card, instructions)},
                  {"report.html", report_page(report)},
                  {"report.json", report.dump(2) + '\n'}},
                 facts_for_manifest(report, files, job, layers), output);
@@ -122,7 +138,9 @@ std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& r
                       fmt::format("{} samples, {} tokens, from {}", calibration["samples"].get<Index>(),
                                   calibration["tokens"].get<Index>(), calibration["source"].get<std::string>()));
   }
-  if (!report["quality"].is_null()) rows.emplace_back("Quality", describe_quality(report["quality"]));
+  if (!report["quality"].is_null()) rows.emplace_back("Quality", describe_quality(report));
+  if (const std::string overflow = describe_overflow(report); !overflow.empty())
+    rows.emplace_back("Float type", overflow);
   rows.append_range(describe_statistics(report["statistics"]));
   if (!report["refused_by"].empty())
     rows.emplace_back("Will not load in",
@@ -130,14 +148,26 @@ std::vector<std::pair<std::string, std::string>> summary_of(const OrderedJson& r
   return rows;
 }
 
-std::string describe_quality(const OrderedJson& quality) {
-  const std::string tokens =
-      fmt::format("on {} {}", quality["tokens"].get<Index>(),
-                  quality["held_out"] == true ? "held-out calibration tokens" : "tokens that calibration used too");
-  if (quality.contains("relative_error"))
-    return fmt::format("the final states are off by {:.2f}%, {}", 100 * number_in(quality["relative_error"]), tokens);
-  return fmt::format("KL {:.3g} from the original, perplexity {:.2f} against its {:.2f}, {}", number_in(quality["kl"]),
-                     number_in(quality["perplexity"]), number_in(quality["reference_perplexity"]), tokens);
+std::string describe_quality(const OrderedJson& report) {
+  const OrderedJson& quality = report["quality"];
+  const std::string source = report["calibration"]["source"];
+  const std::string tokens = fmt::format("on {} held-out tokens of {}", quality["tokens"].get<Index>(),
+                                         source == "self" ? "text that the model wrote" : source);
+  if (quality.contains("relative_error")) {
+    return fmt::format(
+        "the {} are off by {:.2f}% ± {:.2f}%, {}", report["output"] == "scores" ? "scores" : "final states",
+        100 * number_in(quality["relative_error"]), 100 * number_in(quality["relative_error_error"]), tokens);
+  }
+  return fmt::format("KL {:.3g} ± {:.2g} from the original, perplexity {:.2f} against its {:.2f}, {}",
+                     number_in(quality["kl"]), number_in(quality["kl_error"]), number_in(quality["perplexity"]),
+                     number_in(quality["reference_perplexity"]), tokens);
+}
+
+std::string describe_overflow(const OrderedJson& report) {
+  const OrderedJson& layer = report["exceeds_float16_in_layer"];
+  if (layer.is_null()) return {};
+  return fmt::format("activations pass the range of float16 in layer {}, so serve the model in bfloat16 or float32",
+                     layer.get<Index>());
 }
 
 }  // namespace gptq

@@ -15,8 +15,10 @@ OrderedJson publish_model(ModelWriter& writer, const ModelWeights& source, const
 /// The part of report.json that `quantize --json` prints.
 OrderedJson outcome_of(const OrderedJson& report);
 
-/// Such as "KL 0.104, perplexity 21.3 against 19.2, on 511 held-out tokens".
-std::string describe_quality(const OrderedJson& quality);
+/// Of a report that has a figure. Such as "KL 0.104 ± 0.006 from the original, ..., on 2032 held-out tokens of c4".
+std::string describe_quality(const OrderedJson& report);
+/// Empty if the activations fit float16.
+std::string describe_overflow(const OrderedJson& report);
 
 /// Such as "257 MiB before, 108 MiB after (42%)".
 std::string describe_sizes(const OrderedJson& report);
@@ -30,6 +32,6 @@ double number_in(const OrderedJson& value);
 /// One self-contained page.
 std::string report_page(const OrderedJson& report);
 /// `source_card` is the original's README.md, if any, whose licence is carried over.
-std::string model_card(const OrderedJson& report, const std::string& source_card, const std::string& loading_code);
+std::string model_card(const OrderedJson& report, const std::string& source_card, const std::string& instructions);
 
 }  // namespace gptq

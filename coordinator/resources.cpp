@@ -3,8 +3,11 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include <spdlog/spdlog.h>
 #include "coordinator/units.h"
 #include "kernels/error.h"
+
+#include "coordinator/units.h"
 #include "worker/machine.h"
 
 namespace gptq {
@@ -22,13 +25,20 @@ fs::path default_scratch() {
 
 Resources resources_of(const Rank& rank, const MachineOptions& options) {
   constexpr Index kPercentTaken = 90;  // others on the host may grow too
+  constexpr int kHelperThreads = 12;   // that read, write and download
   const Index free_host = available_host_memory() / 100 * kPercentTaken / rank.ranks_on_host + resident_bytes();
+  Index host_budget = options.host_memory.value_or(free_host);
+  if (const auto left = memory_within_ulimits(rank.threads + kHelperThreads)) {
+    const Index allowed = std::max<Index>(*left / 100 * kPercentTaken + resident_bytes(), 0);
+    if (allowed < host_budget) spdlog::info("ulimit leaves a budget of {} of host memory", format_size(allowed));
+    host_budget = std::min(host_budget, allowed);
+  }
   const Index free_gpu = rank.backend->free_memory().value_or(0) / rank.ranks_on_device;
   return {.traits = rank.backend->traits(),
           .rank = rank.communicator->rank(),
           .ranks = rank.communicator->size(),
           .threads = rank.threads,
-          .host_budget = options.host_memory.value_or(free_host),
+          .host_budget = host_budget,
           .gpu_budget = options.gpu_memory.value_or(free_gpu),
           .scratch = options.scratch.empty() ? default_scratch() : fs::path(options.scratch),
           .ranks_on_device = rank.ranks_on_device,

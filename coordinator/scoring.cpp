@@ -7,7 +7,8 @@ namespace gptq {
 OpenModels::OpenModels(const Session& session, const std::vector<ModelOptions>& names) : session_(session) {
   for (const ModelOptions& name : names) {
     const Config config(session.from_root([&] { return opened_.emplace_back(name).config.values(); }), "config.json");
-    models_.push_back({describe(config), session.from_root([&] { return opened_.back().weights.form(); })});
+    const bool side_head = session.from_root([&] { return has_side_head(*opened_.back().files); });
+    models_.push_back({describe(config, side_head), session.from_root([&] { return opened_.back().weights.form(); })});
   }
 }
 
@@ -24,7 +25,8 @@ Plan OpenModels::plan_scoring(const Windows& windows) const {
     ModelToScore& brief = short_models.emplace_back(ModelToScore{scored.model, scored.form.distinct_layers()});
     brief.model = scored.model.with_layers(std::max<Index>(std::ssize(brief.form.grids), 1));
     add_chunks(workload, session_.resources, scored.model, DType::f32, {{.samples = &windows.samples}});
-    workload.coordinator_bytes += ReadAhead::host_bytes(scored.model, scored.form, true);
+    workload.coordinator_bytes +=
+        ReadAhead::host_bytes(scored.model, scored.form, true) + bookkeeping_bytes(scored.model);
   }
   workload.rehearse = [&](Worker worker, const Placement& placement) {
     WeightFeed nothing;

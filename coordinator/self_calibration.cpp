@@ -1,6 +1,7 @@
 #include "coordinator/self_calibration.h"
 
 #include <random>
+#include <ranges>
 
 #include "coordinator/progress.h"
 #include "coordinator/read_ahead.h"
@@ -50,7 +51,7 @@ constexpr std::array kOpenings{"Welcome to",
 /// Many short texts cover more subjects than a few long ones, and their cache is smaller. They are joined into samples.
 WindowShape shape_of_texts(WindowShape samples) {
   const Index length = std::min(samples.length, kTextLength);
-  return {ceil_div(with_held_out(samples).count * samples.length, length), length};
+  return {ceil_div(samples.tokens() + held_out_shape(samples).tokens(), length), length};
 }
 
 /// How the model's chat template opens a user's turn, if it is one that we know. The model then writes both sides.
@@ -89,33 +90,29 @@ Samples make_prompts(ModelFiles& files, const Architecture& model, WindowShape t
 
 Plan plan_own_samples(const Resources& resources, const Architecture& model, DType stored, WindowShape shape) {
   const WindowShape texts = shape_of_texts(shape);
-  const WritingJob job{model, stored, Samples(texts.count, Tokens{0}), texts.length};
+  const WritingJob job{model.as_language_model(), stored, Samples(texts.count, Tokens{0}), texts.length};
   const auto rehearse = [&](Worker worker, const Placement& /*placement*/) {
     WeightFeed nothing;
     write_texts(worker, job, nothing, [](double /*fraction*/) {});
   };
-  try {
-    return make_plan(resources,
-                     {.rehearse = rehearse, .coordinator_bytes = ReadAhead::host_bytes(model, {stored}, true)});
-  } catch (const DoesNotFit& error) {
-    throw InputError(
-        "'--calibration self' holds the whole model in memory, and {} With '--calibration c4' or a file of text, one "
-        "layer is enough.",
-        error.what());
-  }
+  return make_plan(resources,
+                   {.rehearse = rehearse,
+                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {stored}, true) + bookkeeping_bytes(model),
+                    .advice = "'--calibration self' holds the whole model in memory. With '--calibration c4' or a file "
+                              "of text, one layer is enough."});
 }
 
 CalibrationSet write_own_samples(const Session& session, const Architecture& model, DType stored,
                                  const Calibration& calibration, const ModelWeights* weights,
                                  const std::function<void()>& before_work) {
   const WindowShape texts = shape_of_texts(calibration.shape);
-  WritingJob job{model, stored, {}, texts.length, calibration.seed, kTemperature};
+  WritingJob job{model.as_language_model(), stored, {}, texts.length, calibration.seed, kTemperature};
   job.prompts = session.from_root([&] { return make_prompts(weights->store().files(), job.model, texts, job.seed); });
   session.commit_to(plan_own_samples(session.resources, job.model, stored, calibration.shape));
   before_work();
 
   std::optional<Progress> progress;  // starts once the model is loaded
-  const auto feed = open_feed(*session.rank.backend, weights);
+  const auto feed = open_feed(*session.rank.backend, weights, 0, job.model.head());
   const Samples own = write_texts(session.rank.worker(), job, *feed, [&](double fraction) {
     if (!progress)
       progress.emplace("Writing calibration text");
@@ -128,12 +125,12 @@ CalibrationSet write_own_samples(const Session& session, const Architecture& mod
   for (const std::string& share : session.world.all_gather(Json(own).dump())) {
     for (const Tokens& text : Json::parse(share).get<Samples>()) joined.insert(joined.end(), text.begin(), text.end());
   }
-  Samples samples;
-  for (const Range sample :
-       pieces_of({0, with_held_out(calibration.shape).count * calibration.shape.length}, calibration.shape.length)) {
-    samples.emplace_back(joined.begin() + sample.begin, joined.begin() + sample.end);
-  }
-  return set_aside(std::move(samples), calibration.shape.count);
+  const WindowShape held_out = held_out_shape(calibration.shape);
+  const auto windows = [&](Index first, WindowShape shape) {
+    return std::span(joined).subspan(first, shape.tokens()) | std::views::chunk(shape.length) |
+           std::ranges::to<Samples>();
+  };
+  return hold_out({windows(0, calibration.shape), windows(calibration.shape.tokens(), held_out)}, held_out);
 }
 
 }  // namespace gptq

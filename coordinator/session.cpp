@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
+#include <ranges>
+
 #include "coordinator/units.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "worker/phases.h"
@@ -12,6 +14,21 @@ namespace gptq {
 Session::Session(const World& all, const MachineOptions& options)
     : world(all), rank(open_rank(all, options.device)), resources(resources_of(rank, options)) {
   world.barrier();  // no rank takes memory until all have seen what is free
+}
+
+Samples Session::samples_from_root(Samples samples) const {
+  if (world.size() == 1) return samples;
+  const auto lengths =
+      from_root([&] { return samples | std::views::transform(&Tokens::size) | std::ranges::to<std::vector>(); });
+  Tokens joined(std::from_range, samples | std::views::join);
+  joined.resize(std::reduce(lengths.begin(), lengths.end()));
+  world.broadcast(std::as_writable_bytes(std::span(joined)), 0);
+  samples.clear();
+  for (std::span<const Token> rest = joined; const std::size_t length : lengths) {
+    samples.emplace_back(std::from_range, rest.first(length));
+    rest = rest.subspan(length);
+  }
+  return samples;
 }
 
 void Session::commit_to(const Plan& plan) const {

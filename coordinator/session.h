@@ -18,6 +18,9 @@ struct Session {
     return OrderedJson::parse(text).get<decltype(produce())>();
   }
 
+  /// Collective. As JSON they would take ten times the memory.
+  [[nodiscard]] Samples samples_from_root(Samples samples) const;
+
   /// Collective: takes what the plan needs, checks the device, and waits until every rank has.
   void commit_to(const Plan& plan) const;
   /// Reserves the plan's memory, and spot-checks those of its calls that have not passed before. Throws if one fails.

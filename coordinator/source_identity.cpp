@@ -51,4 +51,13 @@ void require_same_layer(const ModelWeights& weights, Index layer, const OrderedJ
                                                    : fmt::format("in layer {}", layer));
 }
 
+void check_rotation(const ModelWeights& weights, const ModelForm& form, const fs::path& output) {
+  if (form.rotated && (!weights.model().gives_logits() || !weights.other_tensors().empty())) {
+    throw InputError(
+        "{} holds a job that rotated the model's hidden states, which destroys its outputs. Quantize it "
+        "again, into another folder.",
+        output);
+  }
+}
+
 }  // namespace gptq

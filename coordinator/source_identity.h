@@ -17,4 +17,7 @@ OrderedJson layer_identity(const ModelWeights& weights, Index layer);
 /// size, time or inode has changed.
 void require_same_layer(const ModelWeights& weights, Index layer, const OrderedJson& recorded, const fs::path& output);
 
+/// Throws an InputError if a job has rotated hidden states that something else than lm_head reads.
+void check_rotation(const ModelWeights& weights, const ModelForm& form, const fs::path& output);
+
 }  // namespace gptq

@@ -36,10 +36,11 @@ Plan plan_survey(const Resources& resources, const QuantizeJob& job, Surveyed wh
   QuantizeJob brief = to_survey(job, what);
   brief.form = brief.form.distinct_layers();
   brief.model = job.model.with_layers(std::ssize(brief.form.grids));
-  Workload workload{.rehearse = [&](Worker worker,
-                                    const Placement& placement) { rehearse_survey(worker, brief, samples, placement); },
-                    .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true),
-                    .host_bytes = ResumePoints::host_bytes(resources, job.model, streams)};
+  Workload workload{
+      .rehearse = [&](Worker worker,
+                      const Placement& placement) { rehearse_survey(worker, brief, samples, placement); },
+      .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true) + bookkeeping_bytes(job.model),
+      .host_bytes = ResumePoints::host_bytes(resources, job.model, streams)};
   add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), streams);
   return make_plan(resources, workload);
 }

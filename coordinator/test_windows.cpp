@@ -40,7 +40,8 @@ TestWindows::TestWindows(const EvalOptions& options, Protocol protocol, ModelFil
   protocol.length = window_length(options.length, protocol.length, limits.context);
   const Index c4_tokens =
       std::max(options.windows.value_or(0), kC4Windows) * std::max(protocol.length, kProtocols[0].length);
-  Corpus corpus = is_named ? open_data_set(options.text, Split::test, c4_tokens) : Corpus(options.text);
+  Corpus corpus =
+      is_named ? open_data_set(options.text, Split::test, c4_tokens) : Corpus(options.text, resources.host_budget);
 
   if (corpus.kind() == Corpus::Kind::text) {
     cut_text(options, protocol, corpus, read_tokenizer(files));
@@ -49,11 +50,9 @@ TestWindows::TestWindows(const EvalOptions& options, Protocol protocol, ModelFil
                      options.text);
   } else {
     const bool has_chats = corpus.kind() == Corpus::Kind::chats;
-    const auto tokenizer = has_chats ? std::optional(read_tokenizer(files)) : std::nullopt;
-    const auto layout = has_chats ? std::optional(read_chat_template(files)) : std::nullopt;
-    while (count_ != options.windows) {
-      Samples next =
-          has_chats ? first_chats(corpus, *tokenizer, *layout, {1, protocol.length}) : read_rows(corpus, limits, 1);
+    if (has_chats) cut_chats(options, protocol.length, corpus, files);
+    while (!has_chats && count_ != options.windows) {
+      Samples next = read_rows(corpus, limits, 1);
       if (next.empty()) break;
       add(std::move(next.front()), 0);
     }
@@ -81,6 +80,22 @@ void TestWindows::cut_text(const EvalOptions& options, Protocol protocol, Corpus
   if (protocol.stride > 0 && options.stride > protocol.length)
     throw InputError("--stride is {}, but a window has only {} tokens", options.stride.value(), protocol.length);
   cut_windows(text, tokenizer, protocol, [&](Tokens window, Index skipped) { add(std::move(window), skipped); });
+}
+
+void TestWindows::cut_chats(const EvalOptions& options, Index length, Corpus& corpus, ModelFiles& files) {
+  const Tokenizer tokenizer = read_tokenizer(files);
+  const ChatTemplate layout = read_chat_template(files);
+  ChatCutter cutter(tokenizer, layout, length);
+  CutTokens cut;
+  while (count_ != options.windows) {
+    const auto messages = corpus.next_chat();
+    if (!messages) break;
+    ChatCutter::Sample chat = cutter.cut(*messages, corpus.place());
+    if (chat.tokens.empty()) continue;
+    cut.add(chat);
+    add(std::move(chat.tokens), 0);
+  }
+  cut.log();
 }
 
 void TestWindows::add(Tokens window, Index skipped) {

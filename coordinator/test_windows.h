@@ -23,6 +23,7 @@ class TestWindows {
 
  private:
   void cut_text(const EvalOptions& options, Protocol protocol, Corpus& corpus, const Tokenizer& tokenizer);
+  void cut_chats(const EvalOptions& options, Index length, Corpus& corpus, ModelFiles& files);
   void add(Tokens window, Index skipped);
 
   const Resources& resources_;

@@ -41,7 +41,7 @@ std::optional<std::string> why_broken(const Architecture& model, const ModelForm
   const OrderedJson quality = layers.back().value("quality", OrderedJson());
   if (quality.contains("relative_error")) {
     if (const double error = number_in(quality["relative_error"]); !(error < kErrorOfZeros))
-      return fmt::format("its final states are off by {:.0f}%", 100 * error);
+      return fmt::format("its outputs are off by {:.0f}%", 100 * error);
   } else if (quality.contains("kl")) {
     if (const double divergence = number_in(quality["kl"]); !(divergence < kMostDivergence))
       return fmt::format("its KL from the original is {:.3g}, and from {} on a model is of no use", divergence,

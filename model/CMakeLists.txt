@@ -2,7 +2,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_library(gptq_model STATIC
-  architecture.cpp attention.cpp config.cpp equalization.cpp forward.cpp json.cpp model_form.cpp positions.cpp
+  architecture.cpp attention.cpp config.cpp equalization.cpp float16_range.cpp forward.cpp json.cpp model_form.cpp positions.cpp
   rotation.cpp routing.cpp suggestion.cpp
   chat/chat_template.cpp chat/expression.cpp chat/values.cpp
   families/bloom.cpp families/falcon.cpp families/gemma.cpp families/gpt2.cpp families/gpt_neox.cpp families/llama.cpp

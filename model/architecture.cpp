@@ -65,11 +65,9 @@ std::vector<Stage> Architecture::stages(Index layer) const {
 }
 
 Stage Architecture::head() const {
-  Stage stage{.layer = layers,
-              .norm = names.final_norm,
-              .inputs = embedding_width(),
-              .result_width = is_encoder() ? hidden : vocabulary};
-  if (!is_encoder()) stage.linears = {{names.head, vocabulary}};
+  Stage stage{.layer = layers, .norm = names.final_norm, .inputs = embedding_width()};
+  if (output != Output::states) stage.linears = {gives_logits() ? Linear{names.head, vocabulary} : score_head};
+  stage.result_width = stage.linears.empty() ? stage.inputs : stage.outputs();
   stage.extra_lengths[kProjection] = input.width * hidden;
   return stage;
 }
@@ -114,7 +112,7 @@ std::vector<NamedVector> Architecture::vectors_of(const Stage& stage) const {
     all.push_back(
         {prefix(0) + bias->table + ".weight", {bias->buckets, attention.heads.heads}, stage.part(kRelativeBias)});
   if (const Index count = stage.part(kProjection).size(); count > 0) {
-    const std::string& name = stage.linears.empty() ? input.projection_in : input.projection_out;
+    const std::string& name = stage.result_width == 0 ? input.projection_in : input.projection_out;
     all.push_back({name + ".weight", {stage.inputs, count / stage.inputs}, stage.part(kProjection)});
   }
   return all;

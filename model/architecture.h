@@ -24,6 +24,9 @@ enum class Residual : std::uint8_t { sequential, parallel };
 /// What a branch's closing norm is applied to: its own result, or the residual stream with that added.
 enum class Closing : std::uint8_t { branch, residual };
 
+/// What a model makes of its last hidden states: the next token's logits, a classifier's scores, or nothing.
+enum class Output : std::uint8_t { logits, scores, states };
+
 /// All that tells one model from another. The forward pass, the solver and the files follow from it.
 struct Architecture {
   std::string model_type;  ///< In today's spelling. Only for telling users which loaders take it.
@@ -37,8 +40,12 @@ struct Architecture {
     std::string embedding;
     std::string layers;  ///< Followed by the layer's number.
     std::string final_norm;
-    std::string head;  ///< An encoder has none.
+    std::string head;                 ///< An encoder has none.
+    std::vector<std::string> towers;  ///< Modules beside the language model, which stay in floats.
   } names;
+  Output output = Output::logits;
+  Linear score_head;
+  std::string class_name;  ///< Of transformers, as the config has it.
   bool tied = false;
   bool stores_transposed = false;  ///< A layer's weights are [inputs, outputs] in the files.
   bool outgrows_f16 = false;       ///< Its activations do, whatever its weights are stored in.
@@ -95,6 +102,14 @@ struct Architecture {
   } mlp;
 
   [[nodiscard]] bool is_encoder() const { return names.head.empty(); }
+  [[nodiscard]] bool gives_logits() const { return output == Output::logits; }
+  /// Whatever its own output, a decoder with a tied embedding has all that it takes to write text.
+  [[nodiscard]] bool can_write() const { return gives_logits() || (tied && !is_encoder()); }
+  [[nodiscard]] Architecture as_language_model() const {
+    Architecture model = *this;
+    model.output = Output::logits;
+    return model;
+  }
   [[nodiscard]] Index embedding_width() const { return input.width > 0 ? input.width : hidden; }
   [[nodiscard]] DType compute_type(const DeviceTraits& device, DType stored) const {
     return device.compute_type(outgrows_f16 && stored == DType::f16 ? DType::f32 : stored);
@@ -110,7 +125,7 @@ struct Architecture {
 
   /// One layer, in the order that it is run and quantized. All layers have the same shapes and names.
   [[nodiscard]] std::vector<Stage> stages(Index layer = 0) const;
-  /// From the last hidden states to logits. An encoder's has only the norm.
+  /// From the last hidden states to the output. For states, it has only the norm.
   [[nodiscard]] Stage head() const;
   /// The embedding, and the learned positions if there are any, each in the shape of a linear that reads the residual.
   [[nodiscard]] std::vector<Stage> embeddings() const;
@@ -123,7 +138,8 @@ struct Architecture {
 };
 
 /// Throws an InputError for a model type or option that is not implemented.
-Architecture describe(const Config& config);
+/// `has_side_head`: files beside the model read its last hidden states, whatever class the config names.
+Architecture describe(const Config& config, bool has_side_head = false);
 
 /// The same config in the spelling that today's loaders read.
 Config modernized(const Config& config);

@@ -95,8 +95,11 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
   const DeviceView product = own.empty() ? target : own.top(x.rows);
   multiply(stage, weights, x, product, Update::assign);
   if (stage.then == Then::attend) attend(stage, weights.vectors, product, runs, target, cache);
-  if (stage.then == Then::activate) backend_.activate(model_.mlp.activation, product, target);
-  if (stage.then == Then::keep && model_.logit_cap > 0)
+  if (stage.then == Then::activate) {
+    backend_.activate(model_.mlp.activation, product, target);
+    note(target);
+  }
+  if (stage.then == Then::keep && model_.gives_logits() && model_.logit_cap > 0)
     backend_.blend({.a = product, .cap = model_.logit_cap, .target = product});
 }
 
@@ -114,6 +117,7 @@ void Forward::multiply(const Stage& stage, const StageWeights& weights, DeviceVi
     backend_.multiply({.a = x, .b = weights.matrix, .c = product, .update = update, .precision = precision_});
   }
   if (stage.has_bias()) backend_.add_bias(part_of(weights.vectors, stage, kBias), product);
+  if (stage.layer < model_.layers) note(product);
 }
 
 void Forward::close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView residual) const {
@@ -127,6 +131,7 @@ void Forward::close(const Stage& stage, const StageWeights& weights, DeviceView 
   multiply(stage, weights, x, branch, Update::assign);
   backend_.normalize(norm, branch, branch);
   backend_.blend({.a = residual, .b = branch, .target = residual});
+  note(residual);
 }
 
 void Forward::attend(const Stage& stage, DeviceView vectors, DeviceView qkv, std::span<const Run> runs,

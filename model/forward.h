@@ -3,6 +3,7 @@
 #include <span>
 
 #include "model/attention.h"
+#include "model/float16_range.h"
 #include "model/stage_tensors.h"
 
 namespace gptq {
@@ -41,6 +42,9 @@ class Forward {
     return attention_.make_cache(compute_, sequences, capacity);
   }
 
+  /// From now on, `range` is shown what the layers compute.
+  void watch_range(Float16Range* range) { range_ = range; }
+
   /// The stage's input from `source`, before any rounding. `normed` receives the memory, if any is needed.
   DeviceView input(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceMatrix& normed) const;
 
@@ -55,6 +59,9 @@ class Forward {
   [[nodiscard]] std::vector<float> router_logits(const Stage& stage, const StageWeights& weights, DeviceView x) const;
 
  private:
+  void note(DeviceView values) const {
+    if (range_ != nullptr) range_->note(values);
+  }
   void multiply(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView product, Update update) const;
   void close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView residual) const;
   void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, std::span<const Run> runs, DeviceView target,
@@ -65,6 +72,7 @@ class Forward {
   DType compute_;
   Precision precision_;
   Attention attention_;
+  Float16Range* range_ = nullptr;
 };
 
 }  // namespace gptq

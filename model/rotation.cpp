@@ -112,8 +112,8 @@ void Rotation::fold_norm(const DeviceStage& tensors) const {
 }
 
 bool Rotation::suits(const Architecture& model) {
-  return !model.is_encoder() && model.input.norm.empty() && model.input.width == 0 && !model.names.final_norm.empty() &&
-         model.attention.modules.closing_norm.empty();
+  return model.gives_logits() && model.input.norm.empty() && model.input.width == 0 &&
+         !model.names.final_norm.empty() && model.attention.modules.closing_norm.empty();
 }
 
 bool Rotation::can_fold(const HostStage& tensors) {

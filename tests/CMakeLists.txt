@@ -16,7 +16,7 @@ add_executable(gptq-dist-tests
   machine_test.cpp output_test.cpp quantize_test.cpp resume_test.cpp solver_test.cpp tokenizer_test.cpp
   chat_test.cpp experts_test.cpp faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp
   eval_test.cpp first_use_test.cpp protocols_test.cpp schemes_test.cpp library_limits_test.cpp spot_check_test.cpp
-  output_folder_test.cpp verdict_test.cpp)
+  heads_test.cpp loaders_test.cpp output_folder_test.cpp verdict_test.cpp)
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
   GPTQ_CMAKE="${CMAKE_COMMAND}" GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}" GPTQ_HUNG_DISK="$<TARGET_FILE:hung_disk>"

@@ -53,7 +53,13 @@ class Chats : public WithProgram {
                   std::uint64_t seed = 0) const {
     const auto files = open_model(at("model"), "");
     Corpus corpus(write(name, contents));
-    return sample_chats(corpus, read_tokenizer(*files), read_chat_template(*files), shape, tokens, seed);
+    const Tokenizer tokenizer = read_tokenizer(*files);
+    const ChatTemplate layout = read_chat_template(*files);
+    ChatCutter cutter(tokenizer, layout, shape.length);
+    Samples samples;
+    for (const auto& chat : sample_chats(corpus, cutter, {shape.count, tokens}, seed).chats)
+      samples.push_back(chat.tokens);
+    return samples;
   }
 
   static std::string many(int count) {
@@ -82,17 +88,42 @@ TEST_F(Chats, EveryFormOfRecordGivesTheTemplatesTokens) {
 }
 
 TEST_F(Chats, AreChosenByTheSeedUpToACountOrAnAmount) {
-  const Samples chosen = sampled("a.jsonl", many(500), {20, 12});
-  EXPECT_THAT(chosen, AllOf(testing::SizeIs(20), testing::Each(testing::SizeIs(12))));
-  EXPECT_EQ(sampled("a.jsonl", many(500), {20, 12}, 60), Samples(chosen.begin(), chosen.begin() + 5));
-  EXPECT_NE(sampled("a.jsonl", many(500), {20, 12}, 999, 1), chosen);
+  const Samples chosen = sampled("a.jsonl", many(500), {20, 16});
+  EXPECT_THAT(chosen, AllOf(testing::SizeIs(20), testing::Each(testing::SizeIs(16))));
+  EXPECT_EQ(sampled("a.jsonl", many(500), {20, 16}, 80), Samples(chosen.begin(), chosen.begin() + 5));
+  EXPECT_NE(sampled("a.jsonl", many(500), {20, 16}, 999, 1), chosen);
+}
+
+TEST_F(Chats, ThatShareALongSystemPromptGiveDifferentSamplesAndAFigureOnWhatIsNew) {
+  std::string lines;
+  for (int i = 0; i < 300; ++i) {
+    const Json chat{{"system", some_text(3000)}, {"instruction", some_text(1000 + i / 2)}, {"output", "so"}};
+    lines += chat.dump() + '\n';
+  }
+  const Samples samples = sampled("chats.jsonl", lines, {16, 128}, 9999);
+  EXPECT_EQ(std::set(samples.begin(), samples.end()).size(), 16);
+
+  const Outcome outcome = run("quantize model --calibration chats.jsonl --samples 16 --seq-len 128 --json");
+  EXPECT_THAT(outcome.log, AllOf(HasSubstr("16 of 16 conversations are longer than --seq-len"),
+                                 HasSubstr("duplicate conversations were dropped")));
+  const Json quality = outcome.json()["quality"];
+  EXPECT_LT(quality["tokens"], quality["windows"].get<Index>() * 112);  // without the shared start
+  const double wanted = run("eval model-gptq --reference model --text chats.jsonl --seq-len 128 --json").json()["kl"];
+  EXPECT_NEAR(quality["kl"], wanted, 0.15 * wanted);
+}
+
+TEST_F(Chats, AreRefusedByATemplateThatBlowsThemUp) {
+  std::string doubling = "{% set ns = namespace(text='0123456789') %}";
+  for (int i = 0; i < 26; ++i) doubling += "{% set ns.text = ns.text + ns.text %}";
+  write("model/tokenizer_config.json", Json{{"chat_template", doubling + "{{ ns.text[:9] }}"}}.dump());
+  EXPECT_THAT(refusal_of([&] { sampled("a.jsonl", many(1)); }), HasSubstr("far more memory"));
 }
 
 TEST_F(Chats, GoThroughQuantizeAndEval) {
   write("chats.jsonl", many(50));
   const Json result = run("quantize model --calibration chats.jsonl --samples 30 --json").json();
   EXPECT_EQ(result["samples"], 30);
-  EXPECT_EQ(result["quality"]["held_out"], true);
+  EXPECT_TRUE(result["quality"].is_null());  // twenty short chats are too few for a figure
   EXPECT_EQ(run("eval model-gptq --text chats.jsonl --json").json()["windows"], 50);
 
   write("chats.jsonl", many(2) + R"({"messages": [{"role": "user"}]})");

@@ -20,7 +20,7 @@ class Corpora : public InFolder {
   Samples sampled(const std::string& name, const std::string& contents, WindowShape shape = {4, 16},
                   std::uint64_t seed = 0) {
     Corpus corpus(Lines(write(name, contents)));
-    return sample_windows(corpus, tokenizer_, shape, seed);
+    return sample_windows(corpus, tokenizer_, shape, {}, seed).samples;
   }
 
   static Json first_chat(const fs::path& file) { return Corpus(file).next_chat().value(); }

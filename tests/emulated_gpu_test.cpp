@@ -205,6 +205,13 @@ TEST_F(EmulatedGpu, ACardWithoutBf16RunsSuchAModelInFloat32) {
   EXPECT_THAT(quantize("out")["device"], HasSubstr("sm_75"));
 }
 
+TEST_F(EmulatedGpu, RanksWithAndWithoutBf16AgreeOnFloat32) {
+  const std::string command = fmt::format("'{}' quantize model --calibration tokens.jsonl", program_);
+  const Outcome outcome = shell(fmt::format("{0} -np 1 {1} : -np 1 env EMULATED_CAPABILITY=75 {1}", mpirun(), command));
+  ASSERT_EQ(outcome.code, 0) << outcome.log;
+  expect_the_cpus_quality("model-gptq");
+}
+
 TEST_F(EmulatedGpu, AnUnusableCardIsAnErrorAndNotDaysOnTheCpu) {
   const ScopedVariable volta("EMULATED_CAPABILITY", "70");
   const Outcome outcome = run("quantize model");

@@ -37,7 +37,7 @@ class Experts : public WithProgram {
 TEST_F(Experts, OneThatIsNeverChosenIsStoredLikeTheOthers) {
   // Ties go to the first experts.
   overwrite_tensor(at("model"), "model.layers.1.block_sparse_moe.gate.weight", std::vector(4 * 64, 0.0F));
-  quantize("out", "", 3);
+  quantize("out", "--format gptq --loader vllm", 3);
   const Json modules = Json::parse(read_file(at("out/report.json")))["layers"][1]["modules"];
   EXPECT_EQ(modules[5]["tokens"], 426);
   EXPECT_EQ(modules.back()["tokens"], 0);
@@ -70,12 +70,12 @@ TEST_F(Experts, SpreadOverChunksGiveEachSampleWhatItGetsAlone) {
 }
 
 TEST_F(Experts, OfALayerShareOneWidthAndResume) {
-  quantize("out", R"(--recipe best --override 'layers\.0.*experts\.2\.w2=8')");
+  quantize("out", R"(--loader vllm --recipe best --override 'layers\.0.*experts\.2\.w2=8')");
   EXPECT_EQ(Json::parse(read_file(at("out/report.json")))["layers"][0]["modules"][5]["bits"], 8);
   const std::string unbroken = weights_of("out");
   fs::remove(at("out/config.json"));
   fs::remove(at("out/checkpoint/layer-0001.h5"));
-  quantize("out", R"(--recipe best --override 'layers\.0.*experts\.2\.w2=8')");
+  quantize("out", R"(--loader vllm --recipe best --override 'layers\.0.*experts\.2\.w2=8')");
   EXPECT_TRUE(weights_of("out") == unbroken);
 }
 

@@ -99,11 +99,57 @@ TEST_F(Memory, ActivationsOnDiskGiveTheSameBytes) {
 
 TEST_F(Memory, AHeadThatDoesNotFitCostsOnlyTheClosingFigures) {
   write_model(tiny_llama({{"vocab_size", 100000}}), at("model"));
-  EXPECT_FALSE(quantize("roomy")["quality"].is_null());
-  const std::string least = smallest("--host-memory", "model --calibration tokens.jsonl");
-  EXPECT_TRUE(quantize("tight", "--host-memory " + least)["quality"].is_null());
+  EXPECT_FALSE(quantize_on_text("roomy")["quality"].is_null());
+  const std::string least = smallest("--host-memory", "model --calibration text.txt --samples 8 --seq-len 64");
+  EXPECT_TRUE(quantize_on_text("tight", "--host-memory " + least)["quality"].is_null());
   EXPECT_TRUE(weights_of("tight") == weights_of("roomy"));
 }
+
+TEST_F(Memory, TheSmallestBudgetWithSelfWrittenTextIsAccepted) {
+  const std::string job = "model --samples 40 --seq-len 64";
+  const Outcome outcome = run(fmt::format("quantize {} --host-memory {}", job, smallest("--host-memory", job)));
+  EXPECT_EQ(outcome.code, 0) << outcome.log;
+}
+
+TEST_F(Memory, ThePlanCountsEachExpertsRecordsAndEachToken) {
+  const auto least = [&](int layers, int samples) {
+    write("moe/config.json", tiny_llama({{"model_type", "qwen3_moe"},
+                                         {"num_experts", 64},
+                                         {"moe_intermediate_size", 32},
+                                         {"num_hidden_layers", layers}})
+                                 .values()
+                                 .dump());
+    return parse_size(smallest("--host-memory", fmt::format("moe --dry-run --seq-len 64 --samples {}", samples)))
+        .value();
+  };
+  const Index small = least(2, 8);
+  EXPECT_GT(least(50, 8), small + 30 * kMiB);
+  EXPECT_GT(least(2, 2000), small + 10 * kMiB);
+}
+
+#ifndef __SANITIZE_ADDRESS__  // which maps terabytes
+TEST_F(Memory, ALongLineOfTextIsReadInPiecesAndARecordThatLongIsRefused) {
+  std::string line = some_text(6 * kMiB);
+  std::ranges::replace(line, '\n', ' ');
+  write("line.txt", line);
+  write("line.jsonl", Json{{"text", line}}.dump());
+  // The limit leaves no room for the tokenizer's work on a whole line.
+  const Outcome outcome =
+      shell(fmt::format("ulimit -s 1024 && ulimit -d 170000 && '{}' eval model --text line.txt --windows 2", program_));
+  EXPECT_EQ(outcome.code, 0) << outcome.log;
+  EXPECT_THAT(refusal("eval model --text line.jsonl --host-memory 150MiB"), HasSubstr("the record is too large"));
+}
+
+TEST_F(Memory, AJobUnderAnyUlimitEndsWellOrWithOneMessage) {
+  for (int mebibytes = 24; mebibytes < 600; mebibytes += 20) {
+    const Outcome outcome = shell(fmt::format(
+        "ulimit -d {} && timeout 60 '{}' quantize model --calibration tokens.jsonl", mebibytes * 1024, program_));
+    if (outcome.code == 0) return;
+    EXPECT_THAT(outcome.errors(), testing::ElementsAre(HasSubstr("memory"))) << outcome.log;
+  }
+  FAIL() << "no limit was high enough";
+}
+#endif
 
 TEST_F(Memory, SelfCalibrationThatDoesNotFitNamesTheOtherSources) {
   write_falcon_40b(60);

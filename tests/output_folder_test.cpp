@@ -3,6 +3,7 @@
 #include "storage/folder_lock.h"
 #include "storage/weights/safetensors.h"
 #include "tests/support/job.h"
+#include "tests/support/local_hub.h"
 
 namespace gptq::test {
 namespace {
@@ -26,6 +27,19 @@ TEST_F(OutputFolder, FollowsTheSourcesOtherFiles) {
   EXPECT_EQ(read_file(at("out/LICENSE")), "added");
   EXPECT_THAT(list_files(at("out")),
               Not(testing::Contains(testing::AnyOf(HasSubstr("chat_template"), HasSubstr("~")))));
+}
+
+TEST_F(OutputFolder, FollowsTheHubToANewCommit) {
+  LocalHub hub;
+  hub.add_folder("owner/name", at("model"));
+  for (const char digit : {'1', '2'}) {
+    const std::string settings = fmt::format(R"({{"top_k": {}}})", digit);
+    hub.add_file("owner/name", "generation_config.json", settings);
+    hub.set_faults({.commit = std::string(40, digit)});
+    const Outcome outcome = run("quantize owner/name --calibration tokens.jsonl -o out");
+    ASSERT_EQ(outcome.code, 0) << outcome.log;
+    EXPECT_EQ(read_file(at("out/generation_config.json")), settings);
+  }
 }
 
 TEST_F(OutputFolder, IsNotResumedOnTheTokensOfAnotherTokenizer) {
@@ -85,9 +99,10 @@ TEST_F(OutputFolder, IsMendedWhenAFileIsMissingOrChanged) {
 }
 
 TEST_F(OutputFolder, GivesItsFiguresAgainAlsoWithoutItsCheckpoint) {
-  const Json first = quantize("out");
+  const Json first = quantize_on_text("out");
+  ASSERT_FALSE(first["quality"].is_null());
   for (int rerun = 0; rerun < 2; ++rerun, fs::remove_all(at("out/checkpoint"))) {
-    const Json again = quantize("out");
+    const Json again = quantize_on_text("out");
     for (const char* key : {"quality", "bytes", "tokens"}) EXPECT_EQ(again.at(key), first.at(key)) << key;
   }
   EXPECT_FALSE(fs::exists(at("out/checkpoint")));

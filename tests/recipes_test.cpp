@@ -80,7 +80,7 @@ TEST_F(Recipes, EveryGridReadsBackTheSameFromBothFormats) {
 TEST_F(Recipes, AnAllPositiveGroupGetsAZeroPointOfOne) {
   overwrite_tensor(at("model"), "model.layers.0.self_attn.q_proj.weight", std::vector(64, 0.25F));
   for (const std::string recipe : {"default", "classic", "rtn"}) {
-    quantize(recipe, "--asym --recipe " + recipe);
+    quantize(recipe, "--format gptq --asym --recipe " + recipe);
     const TensorInfo zeros = tensors_of(recipe).at("model.layers.0.self_attn.q_proj.qzeros");
     EXPECT_EQ(weights_of(recipe)[zeros.offset] & 15, 0) << recipe;  // stored less one
   }
@@ -88,8 +88,8 @@ TEST_F(Recipes, AnAllPositiveGroupGetsAZeroPointOfOne) {
 
 TEST_F(Recipes, RulesApplyToWholeFusedLayersAndReachTheConfig) {
   const Outcome outcome = run(
-      R"(quantize model --calibration tokens.jsonl -o out --skip o_proj --skip lm_head --override '\.1\..*v_proj=8')");
-  EXPECT_THAT(outcome.log, HasSubstr("will not load in: transformers and TGI (mixed widths)"));
+      R"(quantize model --calibration tokens.jsonl -o out --format gptq --skip o_proj --skip lm_head --override '\.1\..*v_proj=8')");
+  EXPECT_THAT(outcome.log, HasSubstr("will not load in: transformers (mixed widths as gptq)"));
   const TensorTable tensors = tensors_of("out");
   EXPECT_EQ(tensors.at("model.layers.1.self_attn.q_proj.qweight").shape[0], 16);
   EXPECT_EQ(tensors.at("model.layers.2.self_attn.v_proj.qweight").shape[0], 8);
@@ -112,7 +112,8 @@ TEST_F(Recipes, ThePlanNamesTheLoadersThatWillRefuse) {
     return run("quantize model --dry-run --json " + options).json()["refused_by"].get<std::vector<std::string>>();
   };
   EXPECT_THAT(refusals("--recipe best"), testing::IsEmpty());
-  EXPECT_THAT(refusals("--bits 3"), ElementsAre(HasSubstr("vLLM"), HasSubstr("TGI")));
+  EXPECT_THAT(refusals("--bits 3"),
+              testing::UnorderedElementsAre(HasSubstr("vLLM"), HasSubstr("SGLang"), HasSubstr("TGI")));
   EXPECT_THAT(refusals("--act-order"), ElementsAre(AllOf(HasSubstr("vLLM"), HasSubstr("--act-order"))));
 }
 

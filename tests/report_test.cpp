@@ -1,5 +1,6 @@
 // What a job says of its result.
 
+#include "storage/output/checkpoint.h"
 #include "tests/support/program.h"
 
 namespace gptq::test {
@@ -27,16 +28,44 @@ TEST_F(Report, HasEachModulesErrorBesidePlainRoundings) {
 
 TEST_F(Report, ClosesWithTheFiguresThatEvalGivesForTheSameTokens) {
   write_model(tiny_llama({{"dtype", "float32"}}), at("model"));
-  const Samples samples = random_samples({64, 64, 64, 64});
-  write("tokens.jsonl", as_json_lines(samples));
-  write("last.jsonl", as_json_lines({samples.back()}));
   for (const std::string recipe : {"default", "best"}) {
-    const Json quality = quantize(recipe, "--recipe " + recipe)["quality"];
-    const Json wanted = run(fmt::format("eval {} --reference model --text last.jsonl --json", recipe)).json();
-    EXPECT_EQ(quality["held_out"], false);
-    for (const char* figure : {"kl", "perplexity", "reference_perplexity"})
-      EXPECT_NEAR(quality[figure], wanted[figure], 0.01 * wanted[figure].get<double>()) << recipe << figure;
+    const Json quality = quantize_on_text(recipe, "--recipe " + recipe)["quality"];
+    const JobRecord job = Checkpoint(at(recipe)).recall().value();
+    write("held_out.jsonl", as_json_lines(job.held_out));
+    const Json wanted = run(fmt::format("eval {} --reference model --text held_out.jsonl --json", recipe)).json();
+    EXPECT_GT(quality["tokens"], 1900);  // all but the first few of each window, with which samples start too
+    for (const char* figure : {"kl", "kl_error", "perplexity", "reference_perplexity"})
+      EXPECT_NEAR(quality[figure], wanted[figure], 0.06 * wanted[figure].get<double>()) << recipe << figure;
+    EXPECT_THAT(read_file(at(recipe) / "README.md"), HasSubstr(" ± "));
   }
+}
+
+TEST_F(Report, HasNoFigureWhereCalibrationHasSeenAllTheText) {
+  std::string repeated;
+  for (int i = 0; i < 200; ++i) repeated += some_text(400);
+  write("repeated.txt", repeated);
+  for (const std::string source : {"tokens.jsonl", "repeated.txt --samples 20 --seq-len 100"}) {
+    fs::remove_all(at("out"));
+    const Outcome outcome = run("quantize model -o out --json --calibration " + source);
+    EXPECT_TRUE(outcome.json().at("quality").is_null()) << source;
+    EXPECT_THAT(outcome.log, HasSubstr("No quality figure"));
+    EXPECT_THAT(read_file(at("out/README.md")), Not(HasSubstr("KL")));
+  }
+}
+
+TEST_F(Report, DropsDuplicateSamples) {
+  const Samples two = random_samples({64, 64});
+  write("tokens.jsonl", as_json_lines({two[0], two[1], two[0], two[0]}));
+  EXPECT_EQ(quantize("out")["samples"], 2);
+}
+
+TEST_F(Report, SaysWhenActivationsPassTheRangeOfFloat16) {
+  EXPECT_TRUE(quantize("fits").at("exceeds_float16_in_layer").is_null());
+  overwrite_tensor(at("model"), "model.layers.1.post_attention_layernorm.weight", {3e4});
+  const Outcome outcome = run("quantize model --calibration tokens.jsonl -o out --json --bits 8");
+  EXPECT_EQ(outcome.json()["exceeds_float16_in_layer"], 1);
+  EXPECT_THAT(outcome.log, HasSubstr("warning: activations pass the range of float16"));
+  EXPECT_THAT(read_file(at("out/README.md")), HasSubstr("vllm serve PATH --dtype bfloat16"));
 }
 
 TEST_F(Report, HoldsOutWindowsOfTextBeyondThoseAskedFor) {

@@ -139,7 +139,7 @@ TEST_F(Schemes, ResumeToTheSameBytesAndKnowTheirOptions) {
 TEST_F(Schemes, ThatNoServerRunsAreNamedBeforehand) {
   EXPECT_THAT(run("quantize model --dry-run --scheme w8a8").output, Not(HasSubstr("vLLM")));
   EXPECT_THAT(run("quantize model --dry-run --activations token --activation-bits 4").output,
-              HasSubstr("no server runs"));
+              HasSubstr("vLLM (these weights with these activations)"));
   for (const auto& [options, message] : {std::pair{"--scheme w8a8 --bits 4", "excludes"},
                                          {"--scheme w8a8 --format gptq", "no place"},
                                          {"--activations tensor --recipe rtn", "needs calibration"},

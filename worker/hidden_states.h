@@ -36,7 +36,7 @@ class HiddenStates {
 
   [[nodiscard]] const Samples& samples() const { return samples_; }
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
-  [[nodiscard]] const Forward& forward() const { return forward_; }
+  [[nodiscard]] auto& forward(this auto& self) { return self.forward_; }
   /// Of this rank's tokens, in the layer at hand.
   [[nodiscard]] Index tokens_sent_to(Index expert) const { return routing_.of(expert).chosen; }
   ChunkPass pass(Buffer buffer, Index width, Access access) { return {stores_[buffer].value(), width, access}; }

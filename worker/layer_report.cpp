@@ -28,6 +28,7 @@ OrderedJson LayerReport::json() const {
     seconds += meter_.totals()[phase] - before_[phase];
   }
   report["seconds"] = seconds;
+  if (overflows_) report["exceeds_float16"] = true;
   return report;
 }
 

@@ -19,12 +19,15 @@ class LayerReport {
 
   /// In any order.
   void add(std::size_t index, const DeviceStage& result, const Outcome& outcome);
+  /// Activations have passed the range of float16.
+  void note_overflow() { overflows_ = true; }
   [[nodiscard]] OrderedJson json() const;
 
  private:
   const PhaseMeter& meter_;
   PhaseMeter::Totals before_;
   std::multimap<std::size_t, OrderedJson> modules_;
+  bool overflows_ = false;
 };
 
 }  // namespace gptq

@@ -7,19 +7,28 @@ namespace {
 
 constexpr Index kLogitsAtOnce = 4 * kMiB;
 
-void score_chunk(Backend& backend, const Chunk& chunk, Logits& model, Logits* reference, std::span<const Index> skipped,
-                 Scores& sums) {
-  const Index count = std::ssize(chunk.tokens);
-  std::vector<Range> by_sample;  // the rows that count
-  std::vector<Range> joined;
+/// The rows that count, for each of the chunk's samples.
+std::vector<Range> scored_rows(const Chunk& chunk, std::span<const Index> skipped) {
+  std::vector<Range> by_sample;
   for (const Run run : chunk.runs) {
     for (Index sequence = 0; sequence < run.sequences; ++sequence) {
       const Index start = by_sample.empty() ? 0 : by_sample.back().end;
       by_sample.push_back(
           {start + (skipped.empty() ? 0 : skipped[chunk.samples[by_sample.size()]]), start + run.length});
-      if (joined.empty() || joined.back().end < by_sample.back().begin) joined.push_back(by_sample.back());
-      joined.back().end = by_sample.back().end;
     }
+  }
+  return by_sample;
+}
+
+void score_chunk(Backend& backend, const Chunk& chunk, Logits& model, Logits* reference,
+                 std::span<const Range> by_sample, Scores& sums) {
+  // A product over a few rows too many is quicker than one more pass over the head.
+  constexpr Index kLongestGap = 16;
+  const Index count = std::ssize(chunk.tokens);
+  std::vector<Range> joined;
+  for (const Range rows : by_sample) {
+    if (joined.empty() || joined.back().end + kLongestGap < rows.begin) joined.push_back(rows);
+    joined.back().end = rows.end;
   }
   Tokens following(count);
   std::ranges::rotate_copy(chunk.tokens, chunk.tokens.begin() + 1, following.begin());
@@ -36,10 +45,12 @@ void score_chunk(Backend& backend, const Chunk& chunk, Logits& model, Logits* re
   for (const Range rows : by_sample) {
     for (Index row = rows.begin; row < rows.end; ++row)
       sums.add_position(&results[row * kScoreColumns], row + 1 < rows.end);
+    sums.end_window();
   }
 }
 
-void compare_states(Backend& backend, const Chunk& chunk, Logits& model, Logits& reference, Scores& sums) {
+void compare_states(Backend& backend, Logits& model, Logits& reference, std::span<const Range> by_sample,
+                    Scores& sums) {
   const auto squares_of = [&](DeviceView states) {
     const DeviceMatrix columns = backend.allocate(DType::f32, 1, states.cols);
     backend.zero(columns);
@@ -47,11 +58,14 @@ void compare_states(Backend& backend, const Chunk& chunk, Logits& model, Logits&
     const std::vector<float> values = backend.values_of(columns);
     return std::reduce(values.begin(), values.end(), 0.0);
   };
-  for (const Range rows : pieces_of({0, std::ssize(chunk.tokens)}, model.rows_at_once())) {
-    const DeviceView wanted = reference.of(rows);
-    const DeviceView found = model.of(rows);
-    backend.blend({.a = found, .b = wanted, .factor = -1, .target = found});
-    sums.add_states(rows.size(), squares_of(wanted), squares_of(found));
+  for (const Range sample : by_sample) {
+    for (const Range rows : pieces_of(sample, model.rows_at_once())) {
+      const DeviceView wanted = reference.of(rows);
+      const DeviceView found = model.of(rows);
+      backend.blend({.a = found, .b = wanted, .factor = -1, .target = found});
+      sums.add_states(rows.size(), squares_of(wanted), squares_of(found));
+    }
+    sums.end_window();
   }
 }
 
@@ -59,6 +73,7 @@ void compare_states(Backend& backend, const Chunk& chunk, Logits& model, Logits&
 
 Logits::Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head, Index rows)
     : head_(model.head()),
+      are_of_tokens_(model.gives_logits()),
       states_(states),
       weights_(std::move(head)),
       residual_(states.pass(kResidual, model.hidden, Access::read)),
@@ -83,10 +98,10 @@ void score_chunks(Backend& backend, Logits& model, Logits* reference, std::span<
   for (const Chunk& chunk : model.chunks()) {
     model.next_chunk();
     if (reference != nullptr) reference->next_chunk();
-    if (model.is_encoder() && reference != nullptr) {
-      compare_states(backend, chunk, model, *reference, scores_for(chunk));
+    if (!model.are_of_tokens() && reference != nullptr) {
+      compare_states(backend, model, *reference, scored_rows(chunk, skipped), scores_for(chunk));
     } else {
-      score_chunk(backend, chunk, model, reference, skipped, scores_for(chunk));
+      score_chunk(backend, chunk, model, reference, scored_rows(chunk, skipped), scores_for(chunk));
     }
   }
 }

@@ -6,7 +6,7 @@
 namespace gptq {
 
 /// A model's last hidden states and its head, which give logits for a few rows of one chunk after another.
-/// An encoder's are its normed states.
+/// A classifier's scores take their place, and so do the normed states of a model with no head.
 class Logits {
  public:
   static constexpr Index kUsualRows = 128;
@@ -16,7 +16,7 @@ class Logits {
   Logits(Backend& backend, const Architecture& model, HiddenStates& states, StageWeights head, Index rows = kUsualRows);
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return states_.chunks(); }
-  [[nodiscard]] bool is_encoder() const { return head_.linears.empty(); }
+  [[nodiscard]] bool are_of_tokens() const { return are_of_tokens_; }
   [[nodiscard]] Index rows_at_once() const { return buffer_.rows; }
   /// Stays at the last.
   void next_chunk();
@@ -24,6 +24,7 @@ class Logits {
 
  private:
   Stage head_;
+  bool are_of_tokens_;
   HiddenStates& states_;
   StageWeights weights_;
   ChunkPass residual_;

@@ -1,6 +1,9 @@
 #include "worker/machine.h"
 
+#include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -90,6 +93,25 @@ Index available_host_memory(const fs::path& root) {
     }
   }
   return std::min(available, slurm_memory().value_or(available));
+}
+
+std::optional<Index> memory_within_ulimits(int threads) {
+  // These limits count what is mapped, used or not, and so all of each thread's stack.
+  pthread_attr_t defaults;
+  std::size_t stack = 0;
+  pthread_getattr_default_np(&defaults);
+  pthread_attr_getstacksize(&defaults, &stack);
+  pthread_attr_destroy(&defaults);
+  std::optional<Index> least;
+  for (const auto& [resource, taken] : {std::pair{RLIMIT_DATA, "VmData:"}, {RLIMIT_AS, "VmSize:"}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+    mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): each further arena would map 64 MiB
+    const Index left =
+        static_cast<Index>(limit.rlim_cur - threads * stack) - field_in("/proc/self/status", taken).value_or(0) * 1024;
+    least = std::min(left, least.value_or(left));
+  }
+  return least;
 }
 
 Index resident_bytes() {

@@ -18,6 +18,9 @@ std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
 /// What all the ranks on this host can still take together, counting caches that the system would give up.
 Index available_host_memory(const std::filesystem::path& root = "/");
 
+/// What `ulimit -d` and `ulimit -v` still let this process take, after it has started so many more threads.
+std::optional<Index> memory_within_ulimits(int threads);
+
 Index resident_bytes();
 Index peak_resident_bytes();
 

@@ -33,11 +33,13 @@ class LayerLoop {
         experts_together_(experts_together(job.model, worker.ranks.size())),
         rotation_(Rotation::of(worker.backend, job.model, job.form)),
         streams_(open_streams(worker, job.model, compute_, job.streams(worker.ranks.size()), placement)),
+        range_(worker.backend),
         solver_(worker, worker.ranks, job.model, job.recipe, meter_) {}
 
   void run() {
     start_streams(streams_, job_.replayed.begin, links_.waypoints, job_.form.type, links_.source, rotation_);
     meter_.charge(kLoad);
+    if (job_.recipe.calibrates) stream(kHeldOut).forward().watch_range(&range_);
     for (Index layer = job_.replayed.begin; layer < job_.model.layers; ++layer) {
       const bool is_done = layer < job_.replayed.end;
       stages_ = job_.model.stages(layer);
@@ -51,6 +53,7 @@ class LayerLoop {
           quantize(index++, report);
         }
       }
+      if (job_.recipe.calibrates && worker_.sum({range_.was_exceeded() ? 1.0 : 0.0})[0] > 0) report.note_overflow();
       links_.sink.finish_layer(layer, is_done ? OrderedJson() : report.json());
       if (layer + 1 < job_.model.layers) links_.waypoints.reach(layer + 1, streams_);
       meter_.charge(kSpill);
@@ -207,7 +210,8 @@ class LayerLoop {
 
     Logits logits(worker_.backend, job_.model, stream(kHeldOut), refitted);
     Logits wanted(worker_.backend, job_.model, stream(kHeldOutInOriginal), original);
-    OrderedJson quality = score_all(worker_, logits, &wanted).summary(true);
+    OrderedJson quality = score_all(worker_, logits, &wanted, job_.seen_positions).summary(true);
+    quality["held_out"] = !job_.seen_positions.empty();
     quality["windows"] = job_.held_out.size();
     meter_.charge(kQuality);
     return quality;
@@ -246,6 +250,7 @@ class LayerLoop {
   Index experts_together_;
   std::optional<Rotation> rotation_;
   Streams streams_;
+  Float16Range range_;
   StageSolver solver_;
 };
 

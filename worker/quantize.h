@@ -11,7 +11,9 @@ struct QuantizeJob {
   ModelForm form;  ///< Of the result.
   Recipe recipe;
   Samples samples;
-  Samples held_out;    ///< For measuring only.
+  Samples held_out;  ///< For measuring only.
+  /// The first positions of each held-out sample, which calibration sees too. Empty if they give no honest figure.
+  std::vector<Index> seen_positions;
   Range replayed;      ///< Layers that are done, and are only run. The streams start at the first of them.
   bool scores = true;  ///< The held-out samples, at the end. That needs the head in memory.
 

@@ -123,6 +123,10 @@ Rank open_rank(const World& world, std::optional<DeviceKind> wanted) {
     throw Error("the GPU cannot be used: {} (--device cpu does without it)", error.what());
   }
   if (gpus.empty()) warn_of_idle_cores(rank);
+  if (count_alike(world, rank.backend->traits().fast_bf16 ? "bf16" : "").first != world.size()) {
+    spdlog::warn("only some ranks multiply in bfloat16, so all do without it, which is slower");
+    rank.backend->forgo_bf16();
+  }
   rank.communicator = world.size() == 1             ? std::make_unique<Communicator>()
                       : gpus.empty() || shares_card ? make_mpi_communicator(world, *rank.backend)
                                                     : make_nccl_communicator(world, *rank.backend);

@@ -22,6 +22,8 @@ void Scores::add_position(const float* row, bool predicts) {
   ++sums_[kPositions];
   sums_[kAgreements] += row[kAgreement];
   add_term(kKl, kl);
+  window_numerator_ += kl;
+  ++window_denominator_;
   const double bin = kl > kLeastKl ? std::log2(kl / kLeastKl) * kKlBinsPerOctave : 0;
   ++sums_[kKlCounts + static_cast<int>(std::min<double>(bin, kKlBins - 1))];
   if (!predicts) return;
@@ -35,6 +37,17 @@ void Scores::add_states(Index tokens, double reference_squares, double differenc
   sums_[kPositions] += static_cast<double>(tokens);
   sums_[kStates] += reference_squares;
   sums_[kKl] += difference_squares;
+  window_numerator_ += difference_squares;
+  window_denominator_ += reference_squares;
+}
+
+void Scores::end_window() {
+  const double numerator = std::exchange(window_numerator_, 0);
+  const double denominator = std::exchange(window_denominator_, 0);
+  ++sums_[kWindows];
+  sums_[kWindowSums] += numerator * numerator;
+  sums_[kWindowSums + 1] += denominator * denominator;
+  sums_[kWindowSums + 2] += numerator * denominator;
 }
 
 void Scores::add(const Scores& other) {
@@ -68,6 +81,16 @@ double Scores::divergence() const {
   return sums_[kStates] > 0 ? sums_[kKl] / sums_[kStates] : mean(kKl);
 }
 
+// That of a ratio of two sums over windows that are drawn independently.
+double Scores::divergence_error() const {
+  const double ratio = divergence();
+  const double windows = sums_[kWindows];
+  const double squares =
+      sums_[kWindowSums] + ratio * ratio * sums_[kWindowSums + 1] - 2 * ratio * sums_[kWindowSums + 2];
+  const double denominator = sums_[kStates] > 0 ? sums_[kStates] : sums_[kPositions];
+  return windows < 2 ? 0 : std::sqrt(std::max(0.0, squares) * windows / (windows - 1)) / denominator;
+}
+
 double Scores::kl_percentile(double share) const {
   int bin = 0;
   for (double left = share * sums_[kPositions]; bin + 1 < kKlBins && sums_[kKlCounts + bin] < left; ++bin)
@@ -76,8 +99,12 @@ double Scores::kl_percentile(double share) const {
 }
 
 OrderedJson Scores::summary(bool compared) const {
-  if (sums_[kStates] > 0)
-    return {{"tokens", static_cast<Index>(sums_[kPositions])}, {"relative_error", std::sqrt(divergence())}};
+  if (sums_[kStates] > 0) {
+    const double error = std::sqrt(divergence());
+    return {{"tokens", static_cast<Index>(sums_[kPositions])},
+            {"relative_error", error},
+            {"relative_error_error", error > 0 ? divergence_error() / (2 * error) : 0}};
+  }
   const double own = perplexity();
   OrderedJson result{{"tokens", static_cast<Index>(sums_[kPredicted])},
                      {"perplexity", own},
@@ -91,7 +118,7 @@ OrderedJson Scores::summary(bool compared) const {
                  {"perplexity_difference", own - reference},
                  {"perplexity_difference_error", std::sqrt(std::max(0.0, paired))},
                  {"kl", divergence()},
-                 {"kl_error", std::sqrt(variance(kKl))},
+                 {"kl_error", std::max(std::sqrt(variance(kKl)), divergence_error())},
                  {"kl_p99", kl_percentile(0.99)},
                  {"top1_agreement", sums_[kAgreements] / std::max(1.0, sums_[kPositions])}});
   return result;

@@ -10,8 +10,10 @@ class Scores {
  public:
   /// One row of Backend::score. A window's last position predicts nothing, but is still compared.
   void add_position(const float* row, bool predicts);
-  /// For an encoder: the squares of the reference's states, and of how far the model's are from them.
+  /// Where there are no logits: the squares of the reference's outputs, and of how far the model's are from them.
   void add_states(Index tokens, double reference_squares, double difference_squares);
+  /// After the last position of each window.
+  void end_window();
   void add(const Scores& other);
 
   /// Collective.
@@ -19,8 +21,10 @@ class Scores {
 
   [[nodiscard]] bool is_finite() const;
   [[nodiscard]] double perplexity() const;
-  /// The mean KL, or an encoder's squared relative error.
+  /// The mean KL, or without logits the squared relative error.
   [[nodiscard]] double divergence() const;
+  /// Its standard error, from how the windows differ.
+  [[nodiscard]] double divergence_error() const;
   /// The figures of docs/evaluation.md. Those that need a reference only if `compared`.
   [[nodiscard]] OrderedJson summary(bool compared) const;
 
@@ -31,7 +35,9 @@ class Scores {
     kPositions,
     kAgreements,
     kStates,
-    kOwn,
+    kWindows,
+    kWindowSums,  ///< Over the windows, the squares of the divergence's numerator and denominator, and their product.
+    kOwn = kWindowSums + 3,
     kReference = kOwn + 2,
     kDifference = kReference + 2,
     kKl = kDifference + 2,
@@ -45,6 +51,8 @@ class Scores {
   [[nodiscard]] double variance(Sum sum) const;
   [[nodiscard]] double kl_percentile(double share) const;
 
+  double window_numerator_ = 0;
+  double window_denominator_ = 0;
   std::vector<double> sums_ = std::vector<double>(kKlCounts + kKlBins);
 };
 

@@ -4,8 +4,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <future>
-
 #include "kernels/error.h"
 #include "storage/pause.h"
 
@@ -52,11 +50,7 @@ void Watchdog::abort_link() {
   const std::scoped_lock lock(mutex_);
   if (!link_) return;
   Activity::of_process().freeze();
-  // On a thread that can be left behind, as a hung device may hang the abort too.
-  std::packaged_task<void()> abort([link = link_] { link->abort(); });
-  const std::future<void> done = abort.get_future();
-  std::thread(std::move(abort)).detach();
-  done.wait_for(2s);
+  try_for(2s, [link = link_] { link->abort(); });  // a hung device may hang the abort too
 }
 
 void Watchdog::run(const std::stop_token& stop) {

@@ -6,13 +6,13 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <future>
 #include <mutex>
 #include <thread>
 
 #include "kernels/error.h"
 #include "kernels/integers.h"
 #include "storage/folder_lock.h"
+#include "storage/pause.h"
 #include "worker/watch.h"
 #include "worker/watchdog.h"
 
@@ -59,11 +59,7 @@ int patience_seconds() {
 void log_last_words(int code, const std::string& message) {
   static std::mutex only_once;
   only_once.lock();
-  std::packaged_task<void()> log(
-      [=] { spdlog::log(code == kExitStopped ? spdlog::level::info : spdlog::level::err, "{}", message); });
-  const std::future<void> done = log.get_future();
-  std::thread(std::move(log)).detach();
-  done.wait_for(5s);
+  try_for(5s, [=] { spdlog::log(code == kExitStopped ? spdlog::level::info : spdlog::level::err, "{}", message); });
 }
 
 std::string name_of_rank(int rank, int process, const std::string& host) {

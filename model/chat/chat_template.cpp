@@ -13,13 +13,15 @@ using jinja::TagReader;
 using jinja::value_of;
 
 struct ChatTemplate::Rendering {
+  jinja::Allowance allowance;
   jinja::Variables variables;
   std::string text;
   Index steps = 0;
 
   void count_step() {
     constexpr Index kMostSteps = Index{1} << 22;
-    if (++steps > kMostSteps || std::ssize(text) > 256 * kMiB) throw InputError("it does not come to an end");
+    if (++steps > kMostSteps) throw InputError("it does not come to an end");
+    allowance.check_text(text);
   }
 };
 
@@ -171,7 +173,9 @@ class ChatTemplate::Parser {
       if (!jinja::defined(rendering.variables[name]).is_object() || jinja::defined(result).is_structured())
         throw InputError("setting '{}.{}' to a list or an object, or outside a namespace, is not implemented", name,
                          member);
-      (*std::const_pointer_cast<Json>(rendering.variables[name]))[member] = *result;
+      Json& target = (*std::const_pointer_cast<Json>(rendering.variables[name]))[member];
+      jinja::Allowance::spend(jinja::bytes_of(*result) - jinja::bytes_of(target));
+      target = *result;
     };
   }
 
@@ -195,13 +199,15 @@ ChatTemplate::ChatTemplate(std::string_view source, Json special_tokens, std::st
 }
 
 std::string ChatTemplate::render(const Json& messages, bool opens_answer) const {
-  Rendering rendering{{{"messages", value_of(messages)},
+  Rendering rendering{jinja::Allowance(messages),
+                      {{"messages", value_of(messages)},
                        {"add_generation_prompt", value_of(opens_answer)},
                        {"tools", value_of(nullptr)},
                        {"documents", value_of(nullptr)}}};
   for (const auto& [name, token] : special_tokens_.items()) rendering.variables[name] = value_of(token);
   try {
     body_(rendering);
+    rendering.count_step();
   } catch (const std::exception& error) {
     throw InputError("the chat template in {} fails on this conversation: {}", name_, error.what());
   }

@@ -173,7 +173,8 @@ Expression TagReader::call(const std::string& name) {
       throw InputError("it says: {:.200}", text_of(arguments[0](variables)));
     if (name != "namespace") throw InputError("the function '{}' is not implemented", name);
     Json members = Json::object();
-    for (const Expression& argument : arguments) members.update(defined(argument(variables)));
+    std::vector<Value> held;  // so that they all count against the allowance
+    for (const Expression& argument : arguments) members.update(defined(held.emplace_back(argument(variables))));
     return value_of(members);
   };
 }
@@ -191,6 +192,7 @@ Expression TagReader::atom() {
         const Value value = item(variables);
         if (defined(value).is_structured()) throw InputError("a list of lists or objects is not implemented");
         list.push_back(*value);
+        static_cast<void>(value_of(list));  // so that it stops as soon as it is too large
       }
       return value_of(list);
     };

@@ -1,6 +1,7 @@
 #include "model/chat/values.h"
 
 #include <map>
+#include <numeric>
 
 #include "kernels/error.h"
 #include "model/tokenizer/pattern.h"
@@ -9,7 +10,12 @@
 namespace gptq::jinja {
 namespace {
 
-constexpr Index kLargest = 64 * kMiB;
+constexpr Index kNoBound = std::numeric_limits<Index>::max() / 2;
+thread_local Index bytes_left = kNoBound;
+
+void require_room(Index bytes) {
+  if (bytes > bytes_left) throw InputError("its values take far more memory than the conversation does");
+}
 
 const std::string& string_in(const Value& value) {
   return defined(value).get_ref<const std::string&>();
@@ -25,6 +31,7 @@ Index integer_in(const Value& value) {
 /// A string as the list of its characters.
 Value as_list(const Value& value) {
   if (!defined(value).is_string()) return value;
+  require_room(std::ssize(string_in(value)) * bytes_of(""));
   Json characters = Json::array();
   for (std::string_view rest = string_in(value); !rest.empty();) characters.push_back(pop_character(rest));
   return value_of(characters);
@@ -43,6 +50,7 @@ Json split(std::string_view text, const std::string& separator) {
        text.remove_prefix(std::min(text.size(), end + separator.size()))) {
     end = text.find(separator);
     parts.push_back(text.substr(0, end));
+    require_room(std::ssize(parts) * bytes_of(""));
   }
   return parts;
 }
@@ -64,10 +72,38 @@ std::optional<bool> test(const std::string& name, const Value& subject) {
 
 }  // namespace
 
+Allowance::Allowance(const Json& input) : input_bytes_(bytes_of(input)) {
+  bytes_left = 8 * kMiB + 16 * input_bytes_;
+}
+
+Allowance::~Allowance() {
+  bytes_left = kNoBound;
+}
+
+void Allowance::spend(Index bytes) {
+  require_room(bytes);
+  bytes_left -= bytes;
+}
+
+void Allowance::check_text(const std::string& text) const {
+  if (std::ssize(text) > kMiB + 4 * input_bytes_) throw InputError("it writes far more than the conversation holds");
+}
+
+Index bytes_of(const Json& json) {
+  constexpr Index kForEachValue = 64;
+  if (!json.is_structured())
+    return kForEachValue + (json.is_string() ? std::ssize(json.get_ref<const std::string&>()) : 0);
+  return std::transform_reduce(json.begin(), json.end(), kForEachValue, std::plus(), bytes_of);
+}
+
 Value value_of(Json json) {
-  if (json.is_string() ? std::ssize(json.get_ref<const std::string&>()) > kLargest : std::ssize(json) > kLargest / 16)
-    throw InputError("a value is too large");
-  return std::make_shared<const Json>(std::move(json));
+  const Index bytes = bytes_of(json);
+  Allowance::spend(bytes);
+  const auto release = [bytes](const Json* value) {
+    bytes_left += bytes;
+    delete value;
+  };
+  return {new Json(std::move(json)), release};
 }
 
 const Json& defined(const Value& value) {
@@ -138,7 +174,8 @@ Value apply_function(const std::string& name, const Value& subject, std::span<co
   if (const auto passes = test(name, subject)) return value_of(*passes);
   if (count <= 1 && (name == "|trim" || name == ".strip" || name == ".lstrip" || name == ".rstrip"))
     return value_of(stripped(text_of(subject), name, arguments));
-  if (count == 0 && name == "|length") return value_of(subject ? as_list(subject)->size() : 0);
+  if (count == 0 && name == "|length")
+    return value_of(!subject ? 0 : subject->is_string() ? count_characters(string_in(subject)) : std::ssize(*subject));
   if (count == 0 && name == "|string") return value_of(text_of(subject));
   if (count == 1 && name == "|default") return subject ? subject : arguments[0];
   if (count == 1 && name == ".startswith") return value_of(string_in(subject).starts_with(string_in(arguments[0])));

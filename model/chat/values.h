@@ -13,7 +13,28 @@ namespace gptq::jinja {
 /// Null if undefined. An element shares its container's memory.
 using Value = std::shared_ptr<const Json>;
 
-/// Throws past a limit of size, which no real template comes near.
+/// While it lives, it bounds the memory of all the values that this thread holds.
+class Allowance {
+ public:
+  /// For a template that is given so much, with room that no real one comes near.
+  explicit Allowance(const Json& input);
+  Allowance(const Allowance&) = delete;
+  Allowance& operator=(const Allowance&) = delete;
+  ~Allowance();
+
+  /// For what is held outside a Value. A negative count gives memory back.
+  static void spend(Index bytes);
+  /// Throws if the template has written too much.
+  void check_text(const std::string& text) const;
+
+ private:
+  Index input_bytes_;
+};
+
+/// Roughly, in memory.
+Index bytes_of(const Json& json);
+
+/// Throws past the allowance.
 Value value_of(Json json);
 
 bool is_true(const Value& value);

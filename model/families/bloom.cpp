@@ -7,6 +7,8 @@ Architecture describe_bloom(const Config& config) {
   const Index hidden = config.size(config.has("n_embed") ? "n_embed" : "hidden_size");
   const HeadLayout heads = even_heads(config, config.has("n_head") ? "n_head" : "num_attention_heads", hidden,
                                       /*by_group=*/true);
+  const bool tied = config.flag("tie_word_embeddings", true);
+  const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
   return {
       .layers = config.size(config.has("n_layer") ? "n_layer" : "num_hidden_layers"),
       .hidden = hidden,
@@ -17,9 +19,9 @@ Architecture describe_bloom(const Config& config) {
                 .layers = "transformer.h",
                 .final_norm = "transformer.ln_f",
                 .head = "lm_head"},
-      .tied = config.flag("tie_word_embeddings", true),
+      .tied = tied,
       .input = {.norm = "transformer.word_embeddings_layernorm"},
-      .norm = {NormKind::layer, static_cast<float>(config.positive("layer_norm_epsilon", 1e-5))},
+      .norm = {NormKind::layer, epsilon},
       .attention = {.modules = {.norm = "input_layernorm",
                                 .in = {{"self_attention.query_key_value", 3 * hidden, true}},
                                 .out = {"self_attention.dense", hidden, true}},

@@ -50,6 +50,8 @@ Architecture describe_falcon(const Config& config) {
   const auto rotary = alibi ? std::nullopt : std::optional(read_rotary(config, layout.head_size, context));
   const Index inner = config.size("ffn_hidden_size", 4 * hidden);
   const Activation activation = read_activation(config, "activation", "gelu");
+  const bool tied = config.flag("tie_word_embeddings", true);
+  const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -60,8 +62,8 @@ Architecture describe_falcon(const Config& config) {
                 .layers = "transformer.h",
                 .final_norm = "transformer.ln_f",
                 .head = "lm_head"},
-      .tied = config.flag("tie_word_embeddings", true),
-      .norm = {NormKind::layer, static_cast<float>(config.positive("layer_norm_epsilon", 1e-5))},
+      .tied = tied,
+      .norm = {NormKind::layer, epsilon},
       .residual = parallel ? Residual::parallel : Residual::sequential,
       .attention = {.modules = {.norm = two_norms ? "ln_attn" : "input_layernorm",
                                 .in = {{"self_attention.query_key_value", layout.width(), bias}},

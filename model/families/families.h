@@ -4,8 +4,8 @@
 
 #include "model/architecture.h"
 
-// Read whatever may be refused before writing out an Architecture's `attention` and `mlp`. When an initializer throws
-// after such nested braces, GCC 16 destroys some of their strings twice.
+// Read whatever may be refused before writing out an Architecture's `names` and all that follows them. When an
+// initializer throws after such nested braces, GCC destroys some of their strings twice.
 
 namespace gptq {
 

@@ -61,6 +61,7 @@ Architecture describe_gemma3(const Config& config) {
   for (std::string* name : {&model.names.embedding, &model.names.layers, &model.names.final_norm, &model.names.head})
     name->insert(0, "language_model.");
   model.names.base.clear();
+  model.names.towers = {"vision_tower", "multi_modal_projector"};
   return model;
 }
 

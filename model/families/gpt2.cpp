@@ -9,6 +9,8 @@ Architecture describe_gpt2(const Config& config) {
   const HeadLayout heads = even_heads(config, "n_head", hidden, /*by_group=*/false);
   const Index inner = config.size("n_inner", 4 * hidden);
   const Activation activation = read_activation(config, "activation_function", "gelu_new");
+  const bool tied = config.flag("tie_word_embeddings", true);
+  const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
   return {
       .layers = config.size("n_layer"),
       .hidden = hidden,
@@ -19,10 +21,10 @@ Architecture describe_gpt2(const Config& config) {
                 .layers = "transformer.h",
                 .final_norm = "transformer.ln_f",
                 .head = "lm_head"},
-      .tied = config.flag("tie_word_embeddings", true),
+      .tied = tied,
       .stores_transposed = true,
       .input = {.positions = "transformer.wpe"},
-      .norm = {NormKind::layer, static_cast<float>(config.positive("layer_norm_epsilon", 1e-5))},
+      .norm = {NormKind::layer, epsilon},
       .attention = {.modules = {.norm = "ln_1",
                                 .in = {{"attn.c_attn", 3 * hidden, true}},
                                 .out = {"attn.c_proj", hidden, true}},

@@ -12,6 +12,9 @@ Architecture describe_gpt_neox(const Config& config) {
   const auto rotary = read_rotary(rope, heads.head_size, context);
   const Index inner = config.size("intermediate_size");
   const Activation activation = read_activation(config, "hidden_act", "gelu");
+  const bool tied = config.flag("tie_word_embeddings", false);
+  const auto epsilon = static_cast<float>(config.positive("layer_norm_eps", 1e-5));
+  const bool parallel = config.flag("use_parallel_residual", true);
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -22,9 +25,9 @@ Architecture describe_gpt_neox(const Config& config) {
                 .layers = "gpt_neox.layers",
                 .final_norm = "gpt_neox.final_layer_norm",
                 .head = "embed_out"},
-      .tied = config.flag("tie_word_embeddings", false),
-      .norm = {NormKind::layer, static_cast<float>(config.positive("layer_norm_eps", 1e-5))},
-      .residual = config.flag("use_parallel_residual", true) ? Residual::parallel : Residual::sequential,
+      .tied = tied,
+      .norm = {NormKind::layer, epsilon},
+      .residual = parallel ? Residual::parallel : Residual::sequential,
       .attention = {.modules = {.norm = "input_layernorm",
                                 .in = {{"attention.query_key_value", 3 * hidden, bias}},
                                 .out = {"attention.dense", hidden, bias}},

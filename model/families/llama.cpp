@@ -13,6 +13,8 @@ Architecture describe_llama(const Config& config) {
   const bool mlp_bias = config.flag("mlp_bias", false);
   const Rotary rotary = read_rotary(config, head_size, context);
   const Activation activation = read_activation(config, "hidden_act", "silu");
+  const bool tied = config.flag("tie_word_embeddings", false);
+  const auto epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -23,8 +25,8 @@ Architecture describe_llama(const Config& config) {
                 .layers = "model.layers",
                 .final_norm = "model.norm",
                 .head = "lm_head"},
-      .tied = config.flag("tie_word_embeddings", false),
-      .norm = {NormKind::rms, static_cast<float>(config.positive("rms_norm_eps", 1e-6))},
+      .tied = tied,
+      .norm = {NormKind::rms, epsilon},
       .residual = Residual::sequential,
       .attention = {.modules = {.norm = "input_layernorm",
                                 .in = {{"self_attn.q_proj", heads * head_size, attention_bias},

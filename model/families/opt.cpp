@@ -17,6 +17,7 @@ Architecture describe_opt(const Config& config) {
   const HeadLayout heads = even_heads(config, "num_attention_heads", hidden, /*by_group=*/false);
   const Index inner = config.size("ffn_dim");
   const Activation activation = read_activation(config, "activation_function", "relu");
+  const bool tied = config.flag("tie_word_embeddings", true);
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -27,7 +28,7 @@ Architecture describe_opt(const Config& config) {
                 .layers = "model.decoder.layers",
                 .final_norm = has_final_norm ? "model.decoder.final_layer_norm" : "",
                 .head = "lm_head"},
-      .tied = config.flag("tie_word_embeddings", true),
+      .tied = tied,
       .input = {.width = width == hidden ? 0 : width,
                 .projection_in = "model.decoder.project_in",
                 .projection_out = "model.decoder.project_out",

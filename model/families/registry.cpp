@@ -69,6 +69,29 @@ void refuse_foreign_options(const Config& config, const Family& family) {
   if (config.flag("use_sliding_window", true)) refuse_unless(config, "sliding_window", nullptr);
 }
 
+Linear score_head_of(const Config& config, const Architecture& model) {
+  const bool by_token = model.class_name.ends_with("ForTokenClassification");
+  const bool has_old_name = by_token && (model.names.base == "transformer." || model.model_type == "gpt_neox");
+  const auto labels = std::ssize(config.object("id2label").values());
+  return {has_old_name ? "classifier" : "score", labels > 0 ? labels : config.size("num_labels", 2), by_token};
+}
+
+/// A class that we do not know may do anything with the states, so they are what is measured and kept.
+void read_output(const Config& config, bool has_side_head, Architecture& model) {
+  const OrderedJson classes = config.values().value("architectures", OrderedJson());
+  if (!classes.is_null() && !(classes.is_array() && std::ranges::all_of(classes, &OrderedJson::is_string)))
+    config.refuse("architectures", "but must be a list of names");
+  if (!classes.empty()) model.class_name = classes.front();
+  const auto is_for = [&](const char* task) { return model.class_name.ends_with(task); };
+  const bool writes = classes.empty() || is_for("CausalLM") || is_for("LMHeadModel") || is_for("ConditionalGeneration");
+  if (!model.is_encoder() && (is_for("ForSequenceClassification") || is_for("ForTokenClassification"))) {
+    model.output = Output::scores;
+    model.score_head = score_head_of(config, model);
+  } else if (model.is_encoder() || has_side_head || !writes) {
+    model.output = Output::states;
+  }
+}
+
 void check_sizes(const Config& config, const Architecture& model) {
   constexpr Index kMostLayers = 4096;
   constexpr Index kMostExperts = 1024;
@@ -138,11 +161,12 @@ Config modernized(const Config& config) {
   return family.modernize == nullptr ? config : family.modernize(config);
 }
 
-Architecture describe(const Config& config) {
+Architecture describe(const Config& config, bool has_side_head) {
   const Family& family = family_of(config);
   refuse_foreign_options(config, family);
   Architecture model = family.describe(modernized(config));
   model.model_type = modernized(config).text("model_type");
+  read_output(config, has_side_head, model);
   check_sizes(config, model);
   return model;
 }

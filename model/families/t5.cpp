@@ -15,6 +15,7 @@ Architecture describe_t5(const Config& config) {
                           config.size("relative_attention_max_distance", 128)};
   if (bias.buckets < 4 || bias.farthest <= bias.buckets / 4)
     config.refuse("relative_attention_num_buckets", "which does not fit relative_attention_max_distance");
+  const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-6));
   return {
       .layers = config.size("num_layers"),
       .hidden = hidden,
@@ -22,7 +23,7 @@ Architecture describe_t5(const Config& config) {
       .context = config.size("n_positions", 512),
       .names = {.embedding = "shared", .layers = "encoder.block", .final_norm = "encoder.final_layer_norm"},
       .outgrows_f16 = true,
-      .norm = {NormKind::rms, static_cast<float>(config.positive("layer_norm_epsilon", 1e-6))},
+      .norm = {NormKind::rms, epsilon},
       .attention = {.modules = {.norm = "layer.0.layer_norm",
                                 .in = {{"layer.0.SelfAttention.q", width},
                                        {"layer.0.SelfAttention.k", width},

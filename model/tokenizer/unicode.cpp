@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <memory>
@@ -13,6 +14,10 @@ namespace {
 
 const utf8proc_uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+bool continues_character(unsigned char byte) {
+  return (byte & 0xC0U) == 0x80;
 }
 
 }  // namespace
@@ -95,6 +100,15 @@ std::string take_valid_text(std::string& bytes, bool all) {
   }
   bytes = std::string(rest);
   return text;
+}
+
+std::size_t character_start(std::string_view text, std::size_t offset) {
+  while (offset < text.size() && continues_character(text[offset])) ++offset;
+  return offset;
+}
+
+Index count_characters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, continues_character);
 }
 
 }  // namespace gptq

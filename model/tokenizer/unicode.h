@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/integers.h"
+
 namespace gptq {
 
 bool is_utf8(std::string_view text);
@@ -27,5 +29,9 @@ const std::array<std::string, 256>& visible_bytes();
 /// Removes what is whole from the start of any bytes, and returns it with U+FFFD for each broken character. Unless
 /// `all`, a character that more bytes may complete stays.
 std::string take_valid_text(std::string& bytes, bool all);
+
+/// The first place from `offset` on that is not inside a character.
+std::size_t character_start(std::string_view text, std::size_t offset);
+Index count_characters(std::string_view text);
 
 }  // namespace gptq

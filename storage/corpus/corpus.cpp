@@ -96,11 +96,12 @@ std::vector<fs::path> data_files(const fs::path& folder) {
 
 Corpus::Corpus(Lines lines) {
   const fs::path path = lines.path();
-  records_ = open_records(std::move(lines));
+  records_ = open_records(std::move(lines), memory_);
   find_kind(path);
 }
 
-Corpus::Corpus(const fs::path& path) : files_(fs::is_directory(path) ? data_files(path) : std::vector{path}) {
+Corpus::Corpus(const fs::path& path, Index memory)
+    : files_(fs::is_directory(path) ? data_files(path) : std::vector{path}), memory_(memory) {
   find_kind(path);
 }
 
@@ -124,8 +125,8 @@ std::optional<Json> Corpus::next_record() {
                                : records_ ? records_->next()
                                           : std::nullopt;
   for (; !record && !files_.empty(); files_.pop_back()) {
-    records_ =
-        ending_of(files_.back()) == ".parquet" ? open_parquet(files_.back()) : open_records(Lines(files_.back()));
+    records_ = ending_of(files_.back()) == ".parquet" ? open_parquet(files_.back())
+                                                      : open_records(Lines(files_.back()), memory_);
     record = records_->next();
     in_new_file_ = true;
   }

@@ -11,7 +11,7 @@ struct TokenLimits {
   Index context = 0;
 };
 
-/// A record's text, or whole lines of a plain file.
+/// A record's text, or a part of a plain file.
 struct TextPiece {
   std::string gap;  ///< What sets it apart from the last.
   std::string text;
@@ -24,7 +24,8 @@ class Corpus {
   enum class Kind : std::uint8_t { text, chats, tokens };
 
   explicit Corpus(Lines lines);
-  explicit Corpus(const fs::path& path);
+  /// `memory` is the host's budget, which bounds the size of a record.
+  explicit Corpus(const fs::path& path, Index memory = std::numeric_limits<Index>::max());
 
   [[nodiscard]] Kind kind() const { return kind_; }
   /// Of the record last returned.
@@ -44,6 +45,7 @@ class Corpus {
   std::optional<Json> next_record();
 
   std::vector<fs::path> files_;  // still to come, the next one last
+  Index memory_ = std::numeric_limits<Index>::max();
   std::unique_ptr<Records> records_;
   std::optional<Json> pending_;  // the record that showed the kind
   Kind kind_ = Kind::text;

@@ -11,7 +11,6 @@
 namespace gptq {
 namespace {
 
-constexpr Index kLongestLine = 256 * kMiB;
 constexpr Index kReadBytes = 256 * Index{1024};
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
@@ -35,8 +34,6 @@ Lines::Lines(const fs::path& path, Index limit)
 bool Lines::fill() {
   buffer_.erase(0, std::exchange(start_, 0));
   const Index kept = std::ssize(buffer_);
-  if (kept > kLongestLine)
-    throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_, number_, kLongestLine / kMiB);
   if (limit_ == 0) {
     buffer_.clear();  // a line that the limit cuts
     return false;
@@ -53,18 +50,21 @@ bool Lines::fill() {
 }
 
 std::string_view Lines::next() {
-  ++number_;
+  const bool is_first = number_ == 0;
+  if (!in_line_) ++number_;
   std::size_t end = buffer_.find('\n', start_);
-  while (end == std::string::npos) {
+  const auto is_long = [&] { return buffer_.size() - start_ > 2 * kReadBytes; };
+  while (end == std::string::npos && !is_long()) {
     const std::size_t searched = buffer_.size() - start_;
     if (!fill()) break;
     end = buffer_.find('\n', searched);
   }
-  end = end == std::string::npos ? buffer_.size() : end + 1;
+  in_line_ = end == std::string::npos && is_long();
+  end = in_line_ ? character_start(buffer_, start_ + kReadBytes) : end == std::string::npos ? buffer_.size() : end + 1;
   std::string_view line = std::string_view(buffer_).substr(start_, end - start_);
   start_ = end;
 
-  if (number_ == 1 && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+  if (is_first && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
   if (line.ends_with("\r\n")) {
     buffer_[end - 2] = '\n';
     line.remove_suffix(1);

@@ -17,7 +17,7 @@ class Lines {
   /// Only the lines that end within `limit` bytes of text are read.
   explicit Lines(const fs::path& path, Index limit = std::numeric_limits<Index>::max());
 
-  /// With its newline, if it has one. Empty at the end. Valid until the next call.
+  /// With its newline, if it has one. A very long line comes in pieces. Empty at the end. Valid until the next call.
   std::string_view next();
 
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -33,6 +33,7 @@ class Lines {
   std::string buffer_;
   std::size_t start_ = 0;  // of what has not been returned
   Index number_ = 0;
+  bool in_line_ = false;  // after a piece that is not its last
 };
 
 }  // namespace gptq

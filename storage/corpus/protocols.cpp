@@ -1,5 +1,6 @@
 #include "storage/corpus/protocols.h"
 
+#include "model/tokenizer/unicode.h"
 #include "storage/corpus/token_stream.h"
 
 namespace gptq {
@@ -8,13 +9,10 @@ namespace {
 void cut_records(TestText& text, const Tokenizer& tokenizer, const Protocol& protocol, const WindowSink& sink) {
   constexpr Index kLongestLeftOut = 50;  // characters
   for (Index windows = 0; windows < protocol.most_windows;) {
-    const auto record = text.next_piece();
+    auto record = text.next_piece();
     if (!record) return;
-    if (std::ranges::count_if(record->text, [](unsigned char byte) { return (byte & 0xC0U) != 0x80; }) <=
-        kLongestLeftOut)
-      continue;
-    Tokens tokens = tokenizer.encode(record->text, protocol.as_in_papers);
-    tokens.resize(std::min(std::ssize(tokens), protocol.length));
+    if (count_characters(record->text) <= kLongestLeftOut) continue;
+    Tokens tokens = tokens_of(std::move(record->text), tokenizer, protocol.as_in_papers, protocol.length);
     if (tokens.empty()) continue;
     sink(std::move(tokens), 0);
     ++windows;

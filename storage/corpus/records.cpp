@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::string_view kSpaces = " \t\r\n";
 constexpr Index kLargestRecord = 256 * kMiB;
+/// At most, for each byte of a record, on its way through the parser, a chat template and the tokenizer.
+constexpr Index kMemoryForEachByte = 32;
 
 std::string_view trimmed(std::string_view line) {
   line.remove_prefix(std::min(line.size(), line.find_first_not_of(kSpaces)));
@@ -15,7 +17,7 @@ std::string_view trimmed(std::string_view line) {
 
 class TextFile final : public Records {
  public:
-  explicit TextFile(Lines lines) : lines_(std::move(lines)) {
+  TextFile(Lines lines, Index memory) : lines_(std::move(lines)), memory_(memory) {
     for (rest_ = lines_.next(); !rest_.empty() && trimmed(rest_).empty(); rest_ = lines_.next()) blank_start_ += rest_;
     // Tokens often come through a pipe or under any name, so the first line decides too.
     const std::string ending = ending_of(lines_.path());
@@ -41,7 +43,9 @@ class TextFile final : public Records {
     if (kind_ == Kind::plain) return std::exchange(blank_start_, {}) + std::string(std::exchange(rest_, {}));
     if (!trimmed(rest_).starts_with('{'))
       throw InputError("{}: expected JSON Lines, with one object on each line", place_);
-    return parse_json(std::exchange(rest_, {}), place_);
+    std::string line(std::exchange(rest_, {}));
+    while (!line.ends_with('\n') && has_more()) check_size(line += std::exchange(rest_, {}));
+    return parse_json(line, place_);
   }
 
   [[nodiscard]] std::string place() const override { return place_; }
@@ -52,6 +56,17 @@ class TextFile final : public Records {
   bool has_more() {
     if (rest_.empty()) rest_ = lines_.next();
     return !rest_.empty();
+  }
+
+  void check_size(const std::string& record) const {
+    if (std::ssize(record) > kLargestRecord)
+      throw InputError("{}: the record is larger than the limit of {} MiB", place_, kLargestRecord / kMiB);
+    if (std::ssize(record) * kMemoryForEachByte > memory_) {
+      throw InputError(
+          "{}: the record is too large for {} MiB of host memory, of which it may be a {}nd. Split it, raise "
+          "--host-memory, or give plain text, whose lines may have any length.",
+          place_, memory_ / kMiB, kMemoryForEachByte);
+    }
   }
 
   std::optional<Json> next_in_document() {
@@ -73,10 +88,9 @@ class TextFile final : public Records {
     std::string text;
     bool in_string = false;
     bool escaped = false;
-    for (Index depth = 0; (text.empty() || depth > 0) && has_more() && std::ssize(text) < kLargestRecord;
-         rest_.remove_prefix(1)) {
+    for (Index depth = 0; (text.empty() || depth > 0) && has_more(); rest_.remove_prefix(1)) {
       const char letter = rest_.front();
-      text += letter;
+      check_size(text += letter);
       if (!in_string) depth += letter == '{' ? 1 : letter == '}' ? -1 : 0;
       if (letter == '"' && !escaped) in_string = !in_string;
       escaped = letter == '\\' && !escaped;
@@ -85,6 +99,7 @@ class TextFile final : public Records {
   }
 
   Lines lines_;
+  Index memory_;
   Kind kind_ = Kind::plain;
   std::string blank_start_;
   std::string_view rest_;  // of the line at hand
@@ -99,8 +114,8 @@ std::string ending_of(const fs::path& path) {
   return (name.extension() == ".gz" ? name.stem() : name).extension();
 }
 
-std::unique_ptr<Records> open_records(Lines lines) {
-  return std::make_unique<TextFile>(std::move(lines));
+std::unique_ptr<Records> open_records(Lines lines, Index memory) {
+  return std::make_unique<TextFile>(std::move(lines), memory);
 }
 
 }  // namespace gptq

@@ -10,14 +10,14 @@ class Records {
  public:
   virtual ~Records() = default;
 
-  /// An object, or of plain text a string with the next line. Nothing at the end.
+  /// An object, or of plain text a string as Lines::next gives it. Nothing at the end.
   virtual std::optional<Json> next() = 0;
   /// Such as "data.jsonl:12", for the record last returned.
   [[nodiscard]] virtual std::string place() const = 0;
 };
 
-/// Plain text, JSON Lines, or JSON: a list of objects, or one.
-std::unique_ptr<Records> open_records(Lines lines);
+/// Plain text, JSON Lines, or JSON: a list of objects, or one. An object that would not fit in `memory` is refused.
+std::unique_ptr<Records> open_records(Lines lines, Index memory);
 
 /// Throws an InputError that says how to get it, in a build without Apache Arrow.
 std::unique_ptr<Records> open_parquet(const fs::path& path);

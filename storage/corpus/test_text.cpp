@@ -51,9 +51,14 @@ std::optional<std::string> TestText::next_as_it_is() {
 
 std::optional<std::string> TestText::next_as_in_papers() {
   if (known_ == Known::other) return next_as_it_is();
-  const auto piece = known_ == Known::c4 && rows_ == kC4Documents ? std::nullopt : next_piece();
+  auto piece = known_ == Known::c4 && rows_ == kC4Documents ? std::nullopt : next_piece();
   if (!piece) return std::nullopt;
   if (piece->is_record) return join_row(piece->text, true);
+  while (!piece->text.ends_with('\n')) {  // the rest of a long line
+    const auto more = next_piece();
+    if (!more) break;
+    piece->text += more->gap + more->text;
+  }
   std::string text;
   for (std::string_view rest = piece->text; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));

@@ -19,14 +19,21 @@ class TokenStream {
   void fill(Tokens& tokens, Index count);
 
  private:
+  void take_text(std::size_t bytes);
   void read_more(Tokens& tokens);
 
   Source source_;
   const Tokenizer& tokenizer_;
   bool finds_specials_;
+  std::string piece_;
+  std::size_t taken_ = 0;  // of `piece_`
   std::string text_;
   Index given_ = 0;  // of the tokens of `text_`
   bool ended_ = false;
 };
+
+/// Up to `most` of a text's tokens. A long text takes far less memory so than in Tokenizer::encode.
+Tokens tokens_of(std::string text, const Tokenizer& tokenizer, bool finds_specials = true,
+                 Index most = std::numeric_limits<Index>::max());
 
 }  // namespace gptq

@@ -1,6 +1,9 @@
 #include "storage/corpus/windows.h"
 
 #include <random>
+#include <set>
+
+#include "model/tokenizer/unicode.h"
 
 namespace gptq {
 namespace {
@@ -11,15 +14,35 @@ constexpr std::size_t kCutReach = 64;
 std::size_t cut_point(std::string_view text, std::size_t wanted) {
   const std::size_t space = text.substr(wanted, kCutReach).find_first_of(" \n");
   if (space != std::string_view::npos) return wanted + space;
-  while (wanted < text.size() && (static_cast<unsigned char>(text[wanted]) & 0xC0U) == 0x80) ++wanted;
-  return wanted;
+  return character_start(text, wanted);
 }
 
-/// A uniform choice of `count` passages of about `bytes` each, in one pass.
-std::vector<std::string> sample_passages(Corpus& corpus, std::size_t count, std::size_t bytes, std::uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::vector<std::string> kept;
-  std::uint64_t seen = 0;
+/// A uniform choice of the passages that it is offered.
+class Reservoir {
+ public:
+  Reservoir(Index count, std::uint64_t seed) : count_(count), random_(seed) {}
+
+  /// Returns the passage that has no place in it any more, if any.
+  std::string offer(std::string passage) {
+    const std::uint64_t place = random_() % ++offered_;
+    if (passages.size() < count_)
+      passages.emplace_back().swap(passage);
+    else if (place < count_)
+      passages[place].swap(passage);
+    return passage;
+  }
+
+  std::vector<std::string> passages;
+
+ private:
+  std::size_t count_;
+  std::mt19937_64 random_;
+  std::uint64_t offered_ = 0;
+};
+
+/// Cuts the text into passages of about `bytes` each, and returns its shorter end.
+template <class Take>
+std::string cut_passages(Corpus& corpus, std::size_t bytes, Take take) {
   std::string pending;
   while (const auto text = corpus.next_text()) {
     pending += *text;
@@ -31,18 +54,12 @@ std::vector<std::string> sample_passages(Corpus& corpus, std::size_t count, std:
     while (rest.size() > bytes + kCutReach + blank_end) {
       const std::string_view passage = rest.substr(0, cut_point(rest, bytes));
       rest.remove_prefix(passage.size());
-      const std::uint64_t place = random() % ++seen;
-      if (kept.size() < count) {
-        kept.emplace_back(passage);
-      } else if (place < count) {
-        kept[place] = passage;
-      }
+      take(std::string(passage));
     }
     pending.erase(0, pending.size() - rest.size());
   }
   pending.erase(pending.find_last_not_of(" \n") + 1);
-  kept.push_back(pending);
-  return kept;
+  return pending;
 }
 
 /// Takes one window off the front of `tokens`.
@@ -69,21 +86,51 @@ Samples read_rows(Corpus& corpus, TokenLimits limits, Index count) {
   return rows;
 }
 
-Samples sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape, std::uint64_t seed) {
-  Samples windows;
+Index drop_duplicates(Samples& samples) {
+  Samples distinct;
+  const auto comes_before = [&](std::size_t a, std::size_t b) { return distinct[a] < distinct[b]; };
+  std::set<std::size_t, decltype(comes_before)> places(comes_before);
+  for (Tokens& sample : samples) {
+    distinct.push_back(std::move(sample));
+    if (!places.insert(distinct.size() - 1).second) distinct.pop_back();
+  }
+  samples.swap(distinct);
+  return std::ssize(distinct) - std::ssize(samples);
+}
+
+Draw sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shape, WindowShape spare,
+                    std::uint64_t seed) {
+  Reservoir chosen(shape.count, seed);
+  Reservoir others(spare.count, ~seed);
+  std::string end = cut_passages(corpus, shape.length * kBytesPerToken, [&](std::string passage) {
+    if (std::string left = chosen.offer(std::move(passage)); !left.empty()) others.offer(std::move(left));
+  });
+  chosen.passages.push_back(std::move(end));
+
+  Draw drawn;
   Tokens leftovers;
-  const auto has_room = [&] { return std::ssize(windows) < shape.count; };
-  for (const std::string& passage : sample_passages(corpus, shape.count, shape.length * kBytesPerToken, seed)) {
+  const auto has_room = [&] { return std::ssize(drawn.samples) < shape.count; };
+  for (const std::string& passage : chosen.passages) {
     const Tokens tokens = tokenizer.encode(passage);
     std::span<const Token> rest = tokens;
-    if (std::ssize(rest) >= shape.length && has_room()) windows.push_back(take_window(rest, tokenizer, shape.length));
-    leftovers.insert(leftovers.end(), rest.begin(), rest.end());
+    if (std::ssize(rest) >= shape.length && has_room())
+      drawn.samples.push_back(take_window(rest, tokenizer, shape.length));
+    leftovers.append_range(rest);
   }
-  for (std::span<const Token> rest = leftovers; !rest.empty() && has_room();) {
+  std::span<const Token> rest = leftovers;
+  while (!rest.empty() && has_room()) {
     Tokens window = take_window(rest, tokenizer, shape.length);
-    if (std::ssize(window) == shape.length || windows.empty()) windows.push_back(std::move(window));
+    if (std::ssize(window) == shape.length || drawn.samples.empty()) drawn.samples.push_back(std::move(window));
   }
-  return windows;
+
+  for (const std::string& passage : others.passages) {
+    const Tokens tokens = tokenizer.encode(passage);
+    std::span<const Token> unused = tokens;
+    if (!unused.empty()) drawn.spare.push_back(take_window(unused, tokenizer, spare.length));
+  }
+  while (!rest.empty() && std::ssize(drawn.spare) < spare.count && spare.length > 1)
+    drawn.spare.push_back(take_window(rest, tokenizer, spare.length));
+  return drawn;
 }
 
 }  // namespace gptq

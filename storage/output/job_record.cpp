@@ -57,14 +57,6 @@ std::string fingerprint_of(const JobRecord& job) {
       .hex();
 }
 
-void to_json(OrderedJson& json, const JobRecord& job) {
-  json = {job.settings, job.about, job.form, job.samples, job.held_out};
-}
-
-void from_json(const OrderedJson& json, JobRecord& job) {
-  job = {json.at(0), json.at(1), json.at(2), json.at(3), json.at(4)};
-}
-
 std::string digest_of(const Samples& samples) {
   Digest digest;
   for (const Tokens& sample : samples) digest.add(std::to_string(sample.size())).add(std::as_bytes(std::span(sample)));

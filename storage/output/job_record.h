@@ -19,9 +19,6 @@ struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null 
   [[nodiscard]] bool awaits_survey() const { return about.contains("surveys"); }
 };
 
-void to_json(OrderedJson& json, const JobRecord& job);
-void from_json(const OrderedJson& json, JobRecord& job);
-
 void write_job(Hdf5File& file, const JobRecord& job);
 JobRecord read_job(const Hdf5File& file);
 

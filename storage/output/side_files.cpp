@@ -26,8 +26,9 @@ bool belongs_to_model(const std::string& file) {
       R"(chat_template\.jinja|additional_chat_templates/[^/]+\.jinja|)"
       // Code that a config's auto_map names
       R"((modell?ing|configuration|tokenization|(image_)?processing)_\w+\.py|)"
-      // sentence-transformers
-      R"((modules|config_sentence_transformers|sentence_bert_config)\.json|\d+_\w+/config\.json|)"
+      // The layers that sentence-transformers or a reward model adds
+      R"((modules|config_sentence_transformers|sentence_bert_config)\.json|value_head\.(safetensors|bin)|)"
+      R"(\d+_\w+/(\w*config\.json|model\.safetensors|pytorch_model\.bin)|)"
       // The card, and the terms that bind a derived model too
       R"(README\.md|([\w-]+[_-])?(LICEN[CS]E|NOTICE|COPYING|USE_POLICY)([_-][\w-]+)?(\.(md|txt|pdf|rst))?)",
       std::regex::icase);

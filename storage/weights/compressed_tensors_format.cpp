@@ -1,5 +1,6 @@
 // The formats of compressed-tensors, whose matrices are the transposes of GPTQ's.
 
+#include <ranges>
 #include <set>
 
 #include "kernels/error.h"
@@ -80,6 +81,27 @@ void read_zero_points(const TensorStore& store, const std::string& name, Grid gr
   }
 }
 
+/// Regular expressions, since loaders give the layers other prefixes than the files do.
+std::map<std::optional<Grid>, std::vector<std::string>> targets_by_grid(const Architecture& model,
+                                                                        const ModelForm& form) {
+  const std::string layers = escape_dots(
+      model.is_encoder() ? model.names.layers : model.names.layers.substr(model.names.layers.rfind('.') + 1));
+  std::map<std::optional<Grid>, std::vector<std::string>> targets;
+  bool has_experts = false;
+  for (const auto& [index, stage] : std::views::enumerate(model.stages())) {
+    if (stage.is_expert() && std::exchange(has_experts, true)) continue;  // a layer's experts are all alike
+    std::map<std::optional<Grid>, std::vector<Index>> numbers;
+    for (Index layer = 0; layer < model.layers; ++layer) numbers[form.at(layer, index).grid].push_back(layer);
+    for (const auto& [grid, some] : numbers) {
+      const std::string prefix = fmt::format(R"(re:(.*\.)?{}\.({})\.)", layers, fmt::join(some, "|"));
+      if (stage.is_expert()) targets[grid].push_back(prefix + kExpertsPattern);
+      for (std::size_t i = 0; i < stage.linears.size() && !stage.is_expert(); ++i)
+        targets[grid].push_back(prefix + escape_dots(stage.linears[i].name) + '$');
+    }
+  }
+  return targets;
+}
+
 class CompressedTensorsFormat final : public PackedFormat {
  public:
   explicit CompressedTensorsFormat(const std::optional<Config>& settings) : groups_(settings) {}
@@ -130,31 +152,26 @@ class CompressedTensorsFormat final : public PackedFormat {
   }
 
   [[nodiscard]] OrderedJson config(const Architecture& model, const ModelForm& form) const override {
-    std::map<std::optional<Grid>, std::vector<std::string>> modules{{std::nullopt, {}}};
+    auto targets = targets_by_grid(model, form);
+    std::vector<std::string> ignored = std::move(targets[std::nullopt]);
+    targets.erase(std::nullopt);
     // transformers renames some heads and routers as it loads them.
-    std::set<std::string> in_floats{model.names.head, "lm_head"};
+    std::set<std::string> in_floats{model.names.head, "lm_head", model.score_head.name};
     if (model.mlp.mixture.experts > 0) in_floats.insert(R"(re:.*\.gate$)");
-    std::ranges::remove_copy(in_floats, std::back_inserter(modules[std::nullopt]), "");
-    // The class names all the linears only in a plain decoder.
-    const bool by_class = !model.is_encoder() && model.input.width == 0 && !model.names.base.empty();
-    const std::vector<Stage> stages = model.stages();
-    for (Index layer = 0; layer < model.layers; ++layer) {
-      for (std::size_t i = 0; i < stages.size(); ++i) {
-        for (const Linear& linear : stages[i].linears)
-          modules[form.at(layer, i).grid].push_back(model.prefix(layer) + linear.name);
-      }
-    }
+    for (const std::string& tower : model.names.towers) in_floats.insert(fmt::format("re:.*{}.*", tower));
+    in_floats.erase("");
+    ignored.insert_range(ignored.begin(), in_floats);
+    // The class would name an encoder's decoder, or the projections around the layers, too.
+    const bool by_class = targets.size() == 1 && !model.is_encoder() && model.input.width == 0;
     OrderedJson groups;
-    for (const auto& [grid, names] : modules) {
+    for (const auto& [grid, patterns] : targets) {
       const std::string key = fmt::format("group_{}", groups.size());
-      if (grid)
-        groups[key] = describe_group(
-            *grid, by_class && modules.size() == 2 ? OrderedJson::array({"Linear"}) : OrderedJson(names));
+      groups[key] = describe_group(grid.value(), by_class ? OrderedJson::array({"Linear"}) : OrderedJson(patterns));
     }
     return {{"quant_method", "compressed-tensors"},
             {"format", layout_name(form.usual_grid(model).value())},
             {"quantization_status", "compressed"},
-            {"ignore", modules[std::nullopt]},
+            {"ignore", ignored},
             {"config_groups", groups}};
   }
 

@@ -1,7 +1,6 @@
 // The format of AutoGPTQ and GPTQModel. What is written is version 1, which stores each zero point less one.
 
 #include <ranges>
-#include <regex>
 
 #include "kernels/error.h"
 #include "kernels/host_math.h"
@@ -21,11 +20,12 @@ std::vector<std::int32_t> plain_groups(const PackedModule& module) {
 
 /// Matches a stage's modules, and also the one that vLLM fuses them into.
 std::string pattern_of(const std::string& prefix, const Stage& stage) {
+  if (stage.is_expert()) return escape_dots(prefix) + kExpertsPattern;
   auto names = std::ranges::to<std::vector>(stage.linears | std::views::transform(&Linear::name));
   if (names.size() > 1)
     names.push_back(names[0].substr(0, names[0].rfind('.') + 1) +
                     (stage.then == Then::attend ? "qkv_proj" : "gate_up_proj"));
-  return std::regex_replace(fmt::format("{}({})$", prefix, fmt::join(names, "|")), std::regex(R"(\.)"), R"(\.)");
+  return escape_dots(fmt::format("{}({})$", prefix, fmt::join(names, "|")));
 }
 
 class GptqFormat final : public PackedFormat {
@@ -67,6 +67,8 @@ class GptqFormat final : public PackedFormat {
     const std::vector<Stage> stages = model.stages();
     auto modules = OrderedJson::array();
     OrderedJson rules;
+    // vLLM finds the modules of the list below in a tower too.
+    for (const std::string& tower : model.names.towers) rules[fmt::format("-:.*{}.*", tower)] = OrderedJson::object();
     for (std::size_t i = 0; i < stages.size(); ++i) {
       if (form.ever_quantizes(i)) {
         auto& names = modules.emplace_back(OrderedJson::array());

@@ -1,5 +1,7 @@
 #include "storage/weights/model_weights.h"
 
+#include <ranges>
+
 #include "kernels/error.h"
 #include "kernels/host_math.h"
 #include "storage/digest.h"
@@ -26,12 +28,17 @@ Config read_config(ModelFiles& files) {
   return {parse_json<OrderedJson>(text, source), source};
 }
 
+bool has_side_head(const ModelFiles& files) {
+  return std::ranges::any_of(std::array{"modules.json", "value_head.safetensors", "value_head.bin"},
+                             [&](const char* file) { return files.has(file); });
+}
+
 DType declared_type(const Config& config) {
   return float_type_named(config.text("dtype", config.text("torch_dtype", "float32")));
 }
 
 ModelWeights::ModelWeights(ModelFiles& files, const Config& config)
-    : model_(describe(config)), format_(format_of(config)), store_(files) {
+    : model_(describe(config, has_side_head(files))), format_(format_of(config)), store_(files) {
   tidy_names();
   for (const Stage& embedding : model_.embeddings())
     expect_matrix(embedding.linears[0].name + ".weight", {embedding.outputs(), embedding.inputs});
@@ -42,6 +49,7 @@ ModelWeights::ModelWeights(ModelFiles& files, const Config& config)
   }
   expect_stage(model_.entry());
   expect_stage(model_.head());
+  if (model_.can_write()) expect_stage(model_.as_language_model().head());
   refuse_strays();
   form_.type = matrix_types_.size() == 1 ? *matrix_types_.begin() : DType::f32;
 }
@@ -57,7 +65,8 @@ void ModelWeights::tidy_names() {
     if (std::ranges::any_of(std::array{".inv_freq", ".masked_bias", ".attn.bias", ".attention.bias"}, ends)) return {};
     // transformers 5 saves GPT-NeoX's head under the usual name.
     if (name == "lm_head.weight" && !model_.is_encoder()) return names.head + ".weight";
-    return lacks_base && !name.starts_with(names.head + '.') ? names.base + name : name;
+    const bool is_head = name.starts_with(names.head + '.') || name.starts_with(model_.score_head.name + '.');
+    return lacks_base && !is_head ? names.base + name : name;
   });
 }
 
@@ -109,7 +118,7 @@ std::optional<Grid> ModelWeights::expect_stage(const Stage& stage) {
     if (grid) {
       for (const auto& [name, tensor] : format_->tensors({module, stage.inputs, linear.outputs, *grid}))
         expect(name, tensor);
-    } else if (in_layer || !model_.tied || store_.has(module + ".weight")) {
+    } else if (module != model_.names.head || !model_.tied || store_.has(module + ".weight")) {
       expect_matrix(module + ".weight", in_layer && model_.stores_transposed ? Shape{stage.inputs, linear.outputs}
                                                                              : Shape{linear.outputs, stage.inputs});
     }
@@ -124,6 +133,12 @@ void ModelWeights::refuse_strays() const {
                        name);
     }
   }
+}
+
+std::vector<std::string> ModelWeights::other_tensors() const {
+  return store_.table() | std::views::keys |
+         std::views::filter([&](const std::string& name) { return !expected_.contains(name); }) |
+         std::ranges::to<std::vector>();
 }
 
 std::string ModelWeights::head_tensor() const {
@@ -167,7 +182,8 @@ Reads ModelWeights::reads(const HostStage& target) const {
   }
   const bool in_layer = stage.layer < model_.layers;
   for (const Linear& linear : stage.linears) {
-    const std::string name = in_layer ? model_.prefix(stage.layer) + linear.name + ".weight" : head_tensor();
+    const std::string module = model_.prefix(stage.layer) + linear.name;
+    const std::string name = module == model_.names.head ? head_tensor() : module + ".weight";
     const HostView part = target.dense().row_block(stage.outputs_of(linear));
     if (in_layer && model_.stores_transposed) {
       reads.emplace_back([this, name, part] { transpose(read_matrix(store_, name, part.type), part); });

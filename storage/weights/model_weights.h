@@ -11,6 +11,10 @@ namespace gptq {
 
 Config read_config(ModelFiles& files);
 
+/// Whether the folder has layers in files of their own that read the model's last hidden states: those of
+/// sentence-transformers, or a value head.
+bool has_side_head(const ModelFiles& files);
+
 /// The type that the config says the weights have, for when they are not at hand.
 DType declared_type(const Config& config);
 
@@ -30,6 +34,9 @@ class ModelWeights {
 
   /// The embedding's tensor if the head is tied to it. A tied model may store a head too, which counts if it differs.
   [[nodiscard]] std::string head_tensor() const;
+
+  /// Those that the architecture has no use for, such as a vision tower's or a second head's. They are carried over.
+  [[nodiscard]] std::vector<std::string> other_tensors() const;
 
   /// Some rows, sorted, of one of Architecture::embeddings.
   void read_rows(const Stage& embedding, std::span<const Token> rows, HostView target) const;

@@ -1,5 +1,7 @@
 #include "storage/weights/packed_format.h"
 
+#include <ranges>
+
 #include "kernels/error.h"
 #include "kernels/host_math.h"
 
@@ -52,6 +54,10 @@ void check_grid(Grid grid, const Stage& stage, const Architecture& model) {
                        stage.inputs, grid.bits);
     }
   }
+}
+
+std::string escape_dots(std::string_view name) {
+  return {std::from_range, name | std::views::split('.') | std::views::join_with(std::string_view(R"(\.)"))};
 }
 
 Grid implied_grid(const PackedModule& module, Index words_per_output, Index scales_per_output) {

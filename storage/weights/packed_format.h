@@ -58,6 +58,11 @@ int default_group_size(const Architecture& model);
 
 // What the formats share.
 
+/// After a layer's prefix, a regular expression for its experts: each by the files' names and by transformers', and all
+/// as vLLM's one module.
+inline constexpr const char* kExpertsPattern = R"((mlp|block_sparse_moe)\.experts(\..*)?$)";
+std::string escape_dots(std::string_view name);
+
 /// The width and the group size that a module's numbers of words and of scales imply.
 Grid implied_grid(const PackedModule& module, Index words_per_output, Index scales_per_output);
 /// i32 [groups, words of outputs]: each zero point plus `shift`, packed along the outputs.

@@ -43,6 +43,14 @@ Json WithProgram::quantize(const std::string& output, const std::string& options
   return outcome.json();
 }
 
+Json WithProgram::quantize_on_text(const std::string& output, const std::string& options) const {
+  write("text.txt", some_text(100000));
+  const Outcome outcome = run(
+      fmt::format("quantize model --calibration text.txt --samples 8 --seq-len 64 --json -o {} {}", output, options));
+  if (outcome.code != 0) throw Error("quantize exited with {}:\n{}", outcome.code, outcome.log);
+  return outcome.json();
+}
+
 double WithProgram::divergence_of(const std::string& output, int ranks) const {
   const Outcome outcome = run(fmt::format("eval {} --reference model --text tokens.jsonl --json", output), ranks);
   if (outcome.code != 0) throw Error("eval exited with {}:\n{}", outcome.code, outcome.log);

@@ -26,6 +26,8 @@ class WithProgram : public InFolder {
 
   /// `quantize model` on tokens.jsonl, which must succeed. Returns its JSON.
   Json quantize(const std::string& output, const std::string& options = "", int ranks = 0) const;
+  /// The same on text.txt, which it writes, and which has enough left over for a quality figure.
+  Json quantize_on_text(const std::string& output, const std::string& options = "") const;
   /// From the original, on tokens.jsonl.
   [[nodiscard]] double divergence_of(const std::string& output, int ranks = 0) const;
   /// Both, in a new out/.
