@@ -4,6 +4,7 @@
 
 #include <ranges>
 
+#include "coordinator/units.h"
 #include "kernels/error.h"
 #include "storage/corpus/data_sets.h"
 
@@ -11,6 +12,7 @@ namespace gptq {
 namespace {
 
 constexpr Index kMostTokens = Index{1} << 26;
+constexpr Index kBytesToDrawToken = 24;
 constexpr WindowShape kPaperShape{128, 2048};
 
 /// The GPTQ paper's amount for its sizes of model, and below them about 20 tokens a column of the widest Hessian.
@@ -120,6 +122,10 @@ CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files
                       : Corpus(calibration.name, memory);
   const bool has_rows = corpus.kind() == Corpus::Kind::tokens;
   const bool has_chats = corpus.kind() == Corpus::Kind::chats;
+  // The plan comes after the draw, and its allowance for libraries covers a small one.
+  if (const Index drawing = shape.tokens() * kBytesToDrawToken; !has_rows && drawing > std::max(memory / 2, 32 * kMiB)) {
+    throw InputError("drawing {} tokens needs --host-memory {} or more", shape.tokens(), format_size(2 * drawing));
+  }
   if (has_rows && (options.samples || options.length))
     spdlog::warn("{} holds input_ids, which are used as they are: --samples and --seq-len do not apply",
                  calibration.name);

@@ -110,12 +110,13 @@ Draw sample_windows(Corpus& corpus, const Tokenizer& tokenizer, WindowShape shap
   Draw drawn;
   Tokens leftovers;
   const auto has_room = [&] { return std::ssize(drawn.samples) < shape.count; };
-  for (const std::string& passage : chosen.passages) {
-    const Tokens tokens = tokenizer.encode(passage);
+  for (std::string& passage : chosen.passages) {
+    const Tokens tokens = tokenizer.encode(std::exchange(passage, {}));
     std::span<const Token> rest = tokens;
     if (std::ssize(rest) >= shape.length && has_room())
       drawn.samples.push_back(take_window(rest, tokenizer, shape.length));
-    leftovers.append_range(rest);
+    const Index still_wanted = (shape.count - std::ssize(drawn.samples)) * shape.length + spare.tokens();
+    if (std::ssize(leftovers) < 2 * still_wanted) leftovers.append_range(rest);
   }
   std::span<const Token> rest = leftovers;
   while (!rest.empty() && has_room()) {

@@ -22,6 +22,7 @@ import torch
 import transformers
 from cases import CASES, MODELS, Case
 from load import in_transformers, writes_text
+from safetensors.torch import load_file, save_file
 from unpack import unpack
 
 HERE = Path(__file__).resolve().parent
@@ -38,7 +39,7 @@ NO_CPU_KERNEL = re.compile("Marlin does not support weight_bits|No WNA16 MoE bac
 def add_tokenizer(folder: Path, with_images: bool) -> None:
     """vLLM wants one, though it is given ready tokens."""
     marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
-    words = [*map(str, range(509)), *marks.values()]
+    words = [*map(str, range(505)), *("\n" * count for count in range(1, 5)), *marks.values()]
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "0"))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, extra_special_tokens=marks)
     tokenizer.save_pretrained(folder)
@@ -57,6 +58,10 @@ def make_source(name: str, folder: Path) -> None:
             values.data += torch.randn_like(values) / 10
     model.bfloat16().save_pretrained(folder)
     add_tokenizer(folder, "vision_config" in settings)
+    # The tower's names as Gemma is published. vLLM takes no others, in floats either.
+    tensors = load_file(folder / "model.safetensors")
+    published = {re.sub(r"^vision_tower\.", r"\g<0>vision_model.", name): tensor for name, tensor in tensors.items()}
+    save_file(published, folder / "model.safetensors", {"format": "pt"})
 
 
 @dataclass
