@@ -123,7 +123,8 @@ CalibrationSet read_samples(const CalibrationOptions& options, ModelFiles& files
   const bool has_rows = corpus.kind() == Corpus::Kind::tokens;
   const bool has_chats = corpus.kind() == Corpus::Kind::chats;
   // The plan comes after the draw, and its allowance for libraries covers a small one.
-  if (const Index drawing = shape.tokens() * kBytesToDrawToken; !has_rows && drawing > std::max(memory / 2, 32 * kMiB)) {
+  if (const Index drawing = shape.tokens() * kBytesToDrawToken;
+      !has_rows && drawing > std::max(memory / 2, 32 * kMiB)) {
     throw InputError("drawing {} tokens needs --host-memory {} or more", shape.tokens(), format_size(2 * drawing));
   }
   if (has_rows && (options.samples || options.length))

@@ -8,7 +8,7 @@ namespace gptq {
 namespace {
 
 /// Enough rows that the products, and not the reading of the weights, take the time.
-constexpr Index kTextsTogether = 128;
+constexpr Index kTextsTogether = 136;
 
 Samples write_batch(Backend& backend, Decoder& decoder, const WritingJob& job, Range batch,
                     const std::function<void()>& after_step) {

@@ -258,9 +258,11 @@ class LayerLoop {
 
 StreamSpecs QuantizeJob::streams(int ranks) const {
   if (!recipe.calibrates) return {};
-  const StreamShape measured{.experts_together = experts_together(model, ranks)};
+  StreamShape measured{.experts_together = experts_together(model, ranks)};
   StreamShape calibrated = measured;
   calibrated.precision = recipe.precision;
+  // The KL of rough products is lost in that of 4 bits, but not in that of 8.
+  if (form.any_grid([](const Grid& grid) { return grid.bits <= 4; })) measured = calibrated;
   return {{"calibration", &samples, calibrated},
           {"calibration_original", recipe.follows ? &samples : nullptr, calibrated},
           {"held_out", &held_out, measured},
