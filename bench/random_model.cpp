@@ -17,8 +17,8 @@ TensorTable tensors_of(const Architecture& model, DType type) {
   for (Index layer = 0; layer < model.layers; ++layer) stages.append_range(model.stages(layer));
   TensorTable tensors;
   for (const Stage& stage : stages) {
-    for (const NamedVector& vector : model.vectors_of(stage)) {
-      if (vector.is_allowed) tensors[vector.name] = TensorInfo::of(type, vector.shape);
+    for (const SmallTensor& vector : stage.small_tensors) {
+      if (!vector.name.empty() && vector.is_allowed) tensors[vector.name] = TensorInfo::of(type, vector.shape);
     }
     const bool transposed = model.stores_transposed && stage.layer < model.layers;
     for (const Linear& linear : stage.linears)
@@ -51,8 +51,10 @@ void write_random_model(const Config& config, const fs::path& folder, unsigned s
     const bool in_layer = name.starts_with(model.names.layers);
     float deviation = tensor.shape.size() == 1 ? 0.1F : 0.7F / std::sqrt(static_cast<float>(tensor.shape[1]));
     // Where attention does not scale its scores, trained queries are smaller instead.
-    if (model.attention.scale == 1 && name.ends_with(model.attention.modules.in[0].name + ".weight"))
-      deviation /= std::sqrt(static_cast<float>(model.attention.heads.head_size));
+    for (const Attention& attention : model.branches<Attention>()) {
+      if (attention.scale == 1 && name.ends_with(attention.modules.in[0].name + ".weight"))
+        deviation /= std::sqrt(static_cast<float>(attention.heads.head_size));
+    }
     for (const Range piece : pieces_of({0, tensor.bytes / size_of(type)}, kMiB)) {
       std::vector<float> values(piece.size());
       for (float& value : values) value = deviation * bell(random);

@@ -3,7 +3,7 @@ find_package(CLI11 2.1 REQUIRED)
 
 add_library(gptq_coordinator STATIC
   background.cpp calibration.cpp choices.cpp cluster_faults.cpp command_line.cpp descriptions.cpp doctor_command.cpp dry_run.cpp
-  eval_command.cpp export_command.cpp fetch_command.cpp figures.cpp generate_command.cpp held_out.cpp loaders.cpp
+  eval_command.cpp export_command.cpp fetch_command.cpp figures.cpp flop_count.cpp layer_buffer.cpp generate_command.cpp held_out.cpp loaders.cpp
   machine_rates.cpp manual.cpp model_card.cpp output_job.cpp plan.cpp progress.cpp quantize_command.cpp quantize_plan.cpp read_ahead.cpp report.cpp
   report_page.cpp resources.cpp resume_points.cpp scoring.cpp self_calibration.cpp session.cpp source_identity.cpp
   sparsities.cpp spiller.cpp

@@ -19,7 +19,8 @@ constexpr WindowShape kPaperShape{128, 2048};
 Index default_tokens(const Architecture& model) {
   const Index most = kPaperShape.tokens();
   const bool is_large = parameter_count(model) > 6'000'000'000;  // "7B" models start at 6.7
-  const Index sparsity = model.mlp.mixture.experts / std::max<Index>(model.mlp.mixture.chosen, 1);
+  const Router router = model.largest_router();
+  const Index sparsity = router.experts / std::max<Index>(router.chosen, 1);
   return is_large ? most : std::min(most, round_up(20 * widest_input(model) * std::max<Index>(sparsity, 1), 8192));
 }
 
@@ -74,13 +75,13 @@ Draw draw_chats(Corpus& corpus, ModelFiles& files, const Calibration& calibratio
 }  // namespace
 
 Index parameter_count(const Architecture& model) {
-  Index layer = 0;
-  for (const Stage& stage : model.stages()) layer += stage.inputs * stage.outputs();
-  return model.layers * layer + (model.tied ? 1 : 2) * model.vocabulary * model.hidden;
+  Index count = (model.tied ? 1 : 2) * model.vocabulary * model.hidden;
+  for (const Stage& stage : model.all_stages()) count += stage.weights();
+  return count;
 }
 
 Index widest_input(const Architecture& model) {
-  return std::ranges::max(model.stages(), {}, &Stage::inputs).inputs;
+  return std::ranges::max(model.distinct_stages(), {}, &Stage::inputs).inputs;
 }
 
 Index window_length(std::optional<Index> asked, Index otherwise, Index context) {
@@ -100,7 +101,8 @@ Calibration choose_calibration(const CalibrationOptions& options, const Architec
   if (options.source == "self" && !model.can_write())
     throw InputError("{} cannot write its own calibration text. Use c4 or a file.",
                      model.is_encoder() ? "an encoder" : "a model with no lm_head");
-  const bool is_small = model.can_write() && model.mlp.mixture.experts == 0 && parameter_count(model) <= 1'000'000'000;
+  const bool is_small =
+      model.can_write() && model.largest_router().experts == 0 && parameter_count(model) <= 1'000'000'000;
   calibration.name = options.source != "auto" ? options.source : is_small ? "self" : "c4";
   if (calibration.name == "self") {
     calibration.source = Calibration::Source::self;

@@ -1,6 +1,8 @@
 #include "coordinator/choices.h"
 
 #include <cmath>
+#include <ranges>
+#include <set>
 
 #include "coordinator/sparsities.h"
 #include "kernels/error.h"
@@ -49,28 +51,31 @@ std::vector<Rule> rules_of(const QuantizeOptions& options, const Architecture& m
 }
 
 /// By layer and stage, the first rule that matches any of its linears, or null.
-std::vector<const Rule*> match_rules(const std::vector<Rule>& rules, const Architecture& model) {
-  const std::vector<Stage> stages = model.stages();
-  std::vector<const Rule*> chosen(model.layers * stages.size());
-  for (const Rule& rule : rules) {
-    bool matched =
-        !rule.bits && (rule.pattern.occurs_in(model.names.head) || rule.pattern.occurs_in(model.names.embedding));
-    for (std::size_t i = 0; i < chosen.size(); ++i) {
-      const std::string prefix = model.prefix(static_cast<Index>(i / stages.size()));
-      const auto matches = [&](const Linear& linear) { return rule.pattern.occurs_in(prefix + linear.name); };
-      if (std::ranges::none_of(stages[i % stages.size()].linears, matches)) continue;
-      matched = true;
-      // Servers also stack a layer's experts.
-      for (std::size_t other = 0; other < stages.size(); ++other) {
-        const Rule*& place = chosen[i - i % stages.size() + other];
-        if (place == nullptr &&
-            (other == i % stages.size() || (stages[other].is_expert() && stages[i % stages.size()].is_expert())))
-          place = &rule;
+std::vector<std::vector<const Rule*>> match_rules(const std::vector<Rule>& rules, const Architecture& model) {
+  std::set<const Rule*> used;
+  std::vector<std::vector<const Rule*>> chosen(model.layers);
+  for (auto [layer, of_layer] : std::views::enumerate(chosen)) {
+    const std::string prefix = model.prefix(layer);
+    const std::vector<Stage> stages = model.stages(layer);
+    of_layer.resize(stages.size());
+    // Servers stack a layer's experts, so a rule for one holds for all.
+    for (const auto alike :
+         stages | std::views::chunk_by([](const Stage& a, const Stage& b) { return a.is_expert() && b.is_expert(); })) {
+      for (const Rule& rule : rules | std::views::reverse) {
+        const auto matches = [&](const Linear& linear) { return rule.pattern.occurs_in(prefix + linear.name); };
+        if (std::ranges::none_of(alike | std::views::transform(&Stage::linears) | std::views::join, matches)) continue;
+        used.insert(&rule);
+        for (const Stage& stage : alike) of_layer[stage.index] = &rule;
       }
     }
-    if (!matched)
+  }
+  for (const Rule& rule : rules) {
+    const bool skips_an_end =
+        !rule.bits && (rule.pattern.occurs_in(model.names.head) || rule.pattern.occurs_in(model.names.embedding));
+    if (!used.contains(&rule) && !skips_an_end) {
       throw InputError("{} matches no module. They have names such as {}{}.", rule.option, model.prefix(0),
-                       stages.back().linears[0].name);
+                       model.stages(0).back().linears[0].name);
+    }
   }
   return chosen;
 }
@@ -164,28 +169,27 @@ std::vector<Surveyed> surveys_of(const QuantizeOptions& options) {
 
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored) {
   const Grid usual = usual_grid(options, model);
-  const std::vector<Stage> stages = model.stages();
   const std::vector<Rule> rules = rules_of(options, model);
-  const std::vector<const Rule*> chosen = match_rules(rules, model);
+  const auto chosen = match_rules(rules, model);
   // A rotation evens the weights out, and pruning lives on their being uneven.
   ModelForm form{stored, {}, options.recipe == "best" && options.sparsity == 0 && Rotation::suits(model)};
-  const bool uses_relu = model.mlp.activation == Activation::relu && !model.mlp.gated;
-  for (std::size_t i = 0; i < chosen.size(); ++i) {
-    if (i % stages.size() == 0) form.grids.emplace_back();
-    std::optional<Grid>& grid = form.grids.back().emplace_back();
-    if (stages[i % stages.size()].is_router() || (chosen[i] != nullptr && !chosen[i]->bits)) continue;
-    grid = usual;
+  form.grids.resize(model.layers);
+  for (const Stage& stage : model.all_stages()) {
+    const Rule* rule = chosen[stage.layer][stage.index];
+    std::optional<Grid>& place = form.grids[stage.layer].emplace_back();
+    if (stage.is_router() || (rule != nullptr && !rule->bits)) continue;
+    Grid& grid = place.emplace(usual);
     // What is never negative has no use for a sign.
-    grid->inputs.asymmetric =
-        usual.inputs.rounds() && !usual.floating && uses_relu && stages[i % stages.size()].after == Then::activate;
-    if (chosen[i] != nullptr) grid.value().bits = chosen[i]->bits.value();
-    check_grid(*grid, stages[i % stages.size()], model);
+    const bool is_after_relu = stage.after == Then::activate && !model.mlp_of(stage).gated &&
+                               model.mlp_of(stage).activation == Activation::relu;
+    grid.inputs.asymmetric = usual.inputs.rounds() && !usual.floating && is_after_relu;
+    if (rule != nullptr) grid.bits = rule->bits.value();
+    check_grid(grid, stage, model);
     // Widths that fill whole words at 3 bits do so at any number of bits.
-    if (options.target_bits && chosen[i] == nullptr)
-      check_grid({3, usual.group_size}, stages[i % stages.size()], model);
+    if (options.target_bits && rule == nullptr) check_grid({3, usual.group_size}, stage, model);
   }
   if (options.two_of_four) {
-    form.sparsities.assign(model.layers, std::vector(stages.size(), Sparsity{2, 4}));
+    for (const ModelForm::LayerGrids& layer : form.grids) form.sparsities.emplace_back(layer.size(), Sparsity{2, 4});
   } else if (options.sparsity > 0) {
     form = share_sparsity(form, model, {}, options.sparsity);
   }
@@ -198,10 +202,9 @@ Loading choose_format(const QuantizeOptions& options, const QuantizeJob& outline
   return Loading::choose(options.format, options.loader, outline.model, outline.form, options.target_bits.has_value());
 }
 
-std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model) {
+std::vector<std::vector<bool>> settled_stages(const QuantizeOptions& options, const Architecture& model) {
   const std::vector<Rule> rules = rules_of(options, model);
-  const std::vector<const Rule*> chosen = match_rules(rules, model);
-  return {chosen.begin(), chosen.end()};
+  return std::ranges::to<std::vector<std::vector<bool>>>(match_rules(rules, model));
 }
 
 OrderedJson deciding_options(const QuantizeOptions& options, const Architecture& model) {

@@ -26,7 +26,7 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
 Loading choose_format(const QuantizeOptions& options, const QuantizeJob& outline);
 
 /// By layer and stage: whether --skip or --override has settled it.
-std::vector<bool> settled_stages(const QuantizeOptions& options, const Architecture& model);
+std::vector<std::vector<bool>> settled_stages(const QuantizeOptions& options, const Architecture& model);
 
 /// The options that decide the result, but for calibration, with their defaults filled in.
 OrderedJson deciding_options(const QuantizeOptions& options, const Architecture& model);

@@ -8,11 +8,8 @@ std::string describe_grids(const Architecture& model, const ModelForm& form) {
   const auto usual = form.usual_grid(model);
   if (!usual) return "nothing rounded";
   Index skipped = 0;
-  const std::vector<Stage> stages = model.stages();
-  for (const ModelForm::LayerGrids& layer : form.grids) {
-    for (std::size_t i = 0; i < layer.size(); ++i)
-      skipped += layer[i] || stages[i].is_router() ? 0 : std::ssize(stages[i].linears);
-  }
+  for (const Stage& stage : model.all_stages())
+    skipped += form.of(stage).grid || stage.is_router() ? 0 : std::ssize(stage.linears);
   const double bits = form.mean_bits(model);
   return fmt::format("{}, {}{}{}{}{}{}",
                      usual->floating       ? "8-bit floats"

@@ -1,6 +1,7 @@
 #include "coordinator/choices.h"
 #include "coordinator/commands.h"
 #include "coordinator/descriptions.h"
+#include "coordinator/flop_count.h"
 #include "coordinator/loaders.h"
 #include "coordinator/machine_rates.h"
 #include "coordinator/quantize_plan.h"

@@ -50,18 +50,20 @@ struct Features {
   std::set<std::optional<Grid>> of_experts;
 
   Features(const Architecture& model, const ModelForm& form) : usual(form.usual_grid(model).value()) {
-    const std::vector<Stage> stages = model.stages();
-    for (const ModelForm::LayerGrids& layer : form.grids) {
-      for (std::size_t i = 0; i < layer.size(); ++i) {
-        const Grid grid = layer[i].value_or(usual);
-        narrowest = std::min(narrowest, grid.bits);
-        has_three_bits |= grid.bits == 3;
-        mixed |= grid.bits != usual.bits;
-        skips |= !layer[i] && !stages[i].is_router();
-        skips_in_some_layers |= !layer[i] && form.ever_quantizes(i);
-        quantizes_attention |= layer[i] && stages[i].then == Then::attend;
-        if (stages[i].is_expert()) of_experts.insert(layer[i]);
-      }
+    std::map<std::string, bool> is_quantized_at_first;
+    for (const Stage& stage : model.all_stages()) {
+      if (stage.is_router()) continue;
+      const std::optional<Grid> grid = form.of(stage).grid;
+      const int bits = grid.value_or(usual).bits;
+      narrowest = std::min(narrowest, bits);
+      has_three_bits |= bits == 3;
+      mixed |= bits != usual.bits;
+      skips |= !grid;
+      skips_in_some_layers |=
+          is_quantized_at_first.try_emplace(stage.linears.front().name, grid.has_value()).first->second !=
+          grid.has_value();
+      quantizes_attention |= grid && stage.then == Then::attend;
+      if (stage.is_expert()) of_experts.insert(grid);
     }
   }
 
@@ -258,7 +260,7 @@ std::string Loading::instructions(const Architecture& model, bool needs_bf16) co
 
 std::vector<Index> tensor_parallel_sizes(const Architecture& model, const ModelForm& form) {
   const Grid grid = form.usual_grid(model).value_or(Grid{8, kPerRow});
-  const HeadLayout& heads = model.attention.heads;
+  const std::vector<Stage> stages = model.distinct_stages();
   std::vector<Index> sizes;
   for (Index size = 1; size <= 16; ++size) {
     // A branch's first linears are split by outputs, which must fill whole words, and its last by whole groups of
@@ -268,8 +270,12 @@ std::vector<Index> tensor_parallel_sizes(const Architecture& model, const ModelF
       return stage.then != Then::add_to_residual || size == 1 ||
              (stage.inputs % (size * unit) == 0 && stage.inputs / size * grid.bits % 32 == 0);
     };
-    const bool heads_split = heads.heads % size == 0 && (heads.kv_heads % size == 0 || size % heads.kv_heads == 0);
-    if (heads_split && std::ranges::all_of(model.stages(), splits)) sizes.push_back(size);
+    const auto splits_heads = [&](const Attention& attention) {
+      const HeadLayout& heads = attention.heads;
+      return heads.heads % size == 0 && (heads.kv_heads % size == 0 || size % heads.kv_heads == 0);
+    };
+    if (std::ranges::all_of(model.branches<Attention>(), splits_heads) && std::ranges::all_of(stages, splits))
+      sizes.push_back(size);
   }
   return sizes;
 }

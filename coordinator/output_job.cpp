@@ -115,7 +115,7 @@ void OutputJob::settle_rotation() {
   if (model_.norm.kind != NormKind::layer) return;
   for (Index layer = 0; layer <= model_.layers && record_.form.rotated; ++layer) {
     for (const Stage& stage : record_.form.stages(model_, layer)) {
-      const HostStage tensors{.stage = stage, .vectors = host_matrix(DType::f32, 1, vector_count(stage))};
+      const HostStage tensors{.stage = stage, .vectors = host_matrix(DType::f32, 1, stage.vector_count())};
       weights_->read_vectors(stage, tensors.vectors);
       if (Rotation::can_fold(tensors)) continue;
       spdlog::warn("{}{} has a bias too large for its weight to be folded exactly, so the model is not rotated",

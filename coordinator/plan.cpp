@@ -126,8 +126,8 @@ Plan plan_parts(const std::vector<std::function<Plan()>>& parts) {
 
 Index bookkeeping_bytes(const Architecture& model) {
   Index linears = 0;
-  for (const Stage& stage : model.stages()) linears += std::ssize(stage.linears);
-  return model.layers * linears * kBytesForEachLinear;
+  for (const Stage& stage : model.all_stages()) linears += std::ssize(stage.linears);
+  return linears * kBytesForEachLinear;
 }
 
 void Plan::cover(const Plan& other) {
@@ -145,7 +145,7 @@ void add_chunks(Workload& workload, const Resources& resources, const Architectu
     const auto chunks =
         stream.shape.chunks(*stream.samples, Communicator(resources.rank, resources.ranks), resources.traits);
     workload.host_bytes +=
-        token_count(*stream.samples) * (kBytesForEachToken + model.mlp.mixture.chosen * kBytesForEachChoice);
+        token_count(*stream.samples) * (kBytesForEachToken + model.largest_router().chosen * kBytesForEachChoice);
     const auto widths = store_widths(model, stream.shape);
     const Index row_bytes = widths[kResidual] * size_of(DType::f32) +
                             std::reduce(widths.begin() + kFirstBranch, widths.end()) * size_of(compute);

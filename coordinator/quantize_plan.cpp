@@ -1,5 +1,7 @@
 #include "coordinator/quantize_plan.h"
 
+#include <ranges>
+
 #include "coordinator/choices.h"
 #include "coordinator/read_ahead.h"
 #include "coordinator/resume_points.h"
@@ -9,17 +11,13 @@
 #include "kernels/rehearsal_backend.h"
 
 namespace gptq {
-namespace {
 
-void rehearse(Worker worker, QuantizeJob job, const Placement& placement, PhaseMeter& meter) {
-  job.model = job.model.with_layers(std::ssize(job.form.grids));
+void rehearse_quantizing(Worker worker, const QuantizeJob& job, const Placement& placement, PhaseMeter& meter) {
   WeightFeed no_feed;
   LayerSink no_sink;
   Waypoints no_waypoints;
   quantize_layers(worker, job, placement, {no_feed, no_feed, no_sink, no_waypoints, meter});
 }
-
-}  // namespace
 
 Config read_source_config(ModelFiles& files) {
   Config config = read_config(files);
@@ -35,11 +33,11 @@ void give_samples(QuantizeJob& job, CalibrationSet set) {
 }
 
 Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
-  // Each kind of layer is also replayed, so that a job that fits also fits when it resumes.
-  QuantizeJob brief = job;
-  brief.form = job.form.distinct_layers();
-  const std::vector kinds(brief.form.grids.begin(), brief.form.grids.end() - 1);
-  brief.form.grids.insert(brief.form.grids.begin(), kinds.begin(), kinds.end());
+  // Each kind of layer is replayed first, so that a job that fits also fits when it resumes. One more layer comes at
+  // the end, since the last does less than the others.
+  const std::vector<Index> kinds = job.form.distinct_layers(job.model);
+  QuantizeJob brief = job.with_layers(
+      std::ranges::to<std::vector>(std::array{kinds, kinds, std::vector{job.model.layers - 1}} | std::views::join));
   brief.replayed = {0, std::ssize(kinds)};
 
   const Index source = ReadAhead::host_bytes(job.model, {job.form.type}, false);
@@ -52,7 +50,7 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job) {
       .rehearse =
           [&](Worker worker, const Placement& placement) {
             PhaseMeter unused;
-            rehearse(worker, brief, placement, unused);
+            rehearse_quantizing(worker, brief, placement, unused);
           },
       .coordinator_bytes = std::max(source + finished + Spiller::layer_bytes(job.model, job.form), at_ends) +
                            bookkeeping_bytes(job.model),
@@ -83,7 +81,7 @@ Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, c
     parts.emplace_back([&, what] { return plan_survey(resources, job, what); });
   parts.emplace_back([&] {
     if (!options.target_bits) return plan_quantizing(resources, job);
-    const std::vector<bool> settled = settled_stages(options, job.model);
+    const auto settled = settled_stages(options, job.model);
     share_bits(job.form, job.model, {}, settled, *options.target_bits);  // refuses a target that is out of reach
     QuantizeJob widest = job;
     widest.form = share_bits(job.form, job.model, {}, settled, 8);
@@ -92,34 +90,12 @@ Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, c
   return plan_parts(parts);
 }
 
-std::array<double, kPhases> count_flops(const Resources& resources, const QuantizeJob& job) {
-  const auto flops_of = [&](Index layers) {
-    RehearsalBackend backend(resources.traits);
-    Communicator ranks(resources.rank, resources.ranks);
-    PhaseMeter meter([&] { return backend.flops(); });
-    QuantizeJob brief = job;
-    brief.form.grids.assign(layers, job.form.grids[job.model.layers / 2]);
-    rehearse({backend, ranks}, brief, {}, meter);
-    return meter.totals();
-  };
-  // The last layer does less than the others.
-  auto flops = flops_of(1);
-  const auto with_another = flops_of(2);
-  for (std::size_t phase = 0; phase < kPhases; ++phase) {
-    flops[phase] += (with_another[phase] - flops[phase]) * static_cast<double>(job.model.layers - 1);
-  }
-  return flops;
-}
-
 Index output_bytes(const Architecture& model, const ModelForm& form) {
-  const std::vector<Stage> stages = model.stages();
   Index layers = 0;
-  for (Index layer = 0; layer < model.layers; ++layer) {
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      WeightForm stored = form.at(layer, i);
-      if (stored.grid && stored.grid->inputs.rounds()) stored.grid->bits = 8;  // as the files have it
-      layers += matrix_bytes(stages[i], stored);
-    }
+  for (const Stage& stage : model.all_stages()) {
+    WeightForm stored = form.of(stage);
+    if (stored.grid && stored.grid->inputs.rounds()) stored.grid->bits = 8;  // as the files have it
+    layers += matrix_bytes(stage, stored);
   }
   const Index zero_points = layers / 32;  // at most, at the smallest usual groups
   const Index copies_of_ends = form.rotated ? 4 : model.tied ? 1 : 2;

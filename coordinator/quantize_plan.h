@@ -19,8 +19,8 @@ Plan plan_quantizing(const Resources& resources, const QuantizeJob& job);
 Plan plan_all_work(const Resources& resources, const QuantizeOptions& options, const QuantizeJob& job,
                    bool writes_samples);
 
-/// One rank's arithmetic in matrix products, by phase.
-std::array<double, kPhases> count_flops(const Resources& resources, const QuantizeJob& job);
+/// Runs the layer loop with no weights to read and nowhere to write.
+void rehearse_quantizing(Worker worker, const QuantizeJob& job, const Placement& placement, PhaseMeter& meter);
 
 /// The model and its checkpoint together.
 Index output_bytes(const Architecture& model, const ModelForm& form);

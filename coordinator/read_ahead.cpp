@@ -1,15 +1,16 @@
 #include "coordinator/read_ahead.h"
 
+#include <ranges>
+
 namespace gptq {
 
 ReadAhead::ReadAhead(Backend& backend, const ModelWeights& weights, Origin origin)
     : backend_(backend), weights_(weights), origin_(std::move(origin)), layer_(origin_.layers.begin) {
   if (origin_.layers.size() == 0) return;
-  const std::vector<Stage> stages = weights.model().stages();
-  for (std::size_t i = 0; i < stages.size(); ++i)
-    slots_.push_back(
-        {HostStage::allocate(backend, stages[i], origin_.form.at(layer_, i), origin_.form.most_bytes(stages[i], i))});
-  for (std::size_t i = 0; i < stages.size(); ++i) start(i, layer_);
+  buffer_ = LayerBuffer(backend, weights.model(), origin_.form);
+  next_layer_ = weights.model().stages(layer_);
+  for (const Stage& stage : next_layer_) start(buffer_.slot_for(stage, origin_.form.of(stage)));
+  begin_layer();
 }
 
 ReadAhead::~ReadAhead() {
@@ -17,38 +18,42 @@ ReadAhead::~ReadAhead() {
 }
 
 Index ReadAhead::host_bytes(const Architecture& model, const ModelForm& form, bool head) {
-  const auto vector_bytes = [](const Stage& stage) { return vector_count(stage) * size_of(DType::f32); };
-  const std::vector<Stage> stages = model.stages();
-  Index layer = 0;
-  for (std::size_t i = 0; i < stages.size(); ++i) layer += form.most_bytes(stages[i], i) + vector_bytes(stages[i]);
-  return head ? std::max(layer, matrix_bytes(model.head(), {form.type}) + vector_bytes(model.head())) : layer;
+  const Index of_head = matrix_bytes(model.head(), {form.type}) + model.head().vector_count() * size_of(DType::f32);
+  return std::max(LayerBuffer::bytes(model, form), head ? of_head : 0);
 }
 
-void ReadAhead::start(std::size_t stage, Index layer) {
-  Slot& slot = slots_[stage];
-  slot.tensors.stage.layer = layer;
-  slot.tensors.form = origin_.form.at(layer, stage);
+void ReadAhead::begin_layer() {
+  stage_count_ = next_layer_.size();
+  next_layer_ = layer_ + 1 < origin_.layers.end ? weights_.model().stages(layer_ + 1) : std::vector<Stage>();
+  // The slots that this layer has no use for are free already.
+  for (const Stage& stage : next_layer_ | std::views::drop(stage_count_))
+    start(buffer_.slot_for(stage, origin_.form.of(stage)));
+}
+
+void ReadAhead::start(const HostStage& tensors) {
+  Slot& slot = slots_[tensors.stage.index];
+  slot.tensors = tensors;
   for (auto& read : origin_.reads(slot.tensors)) slot.reads.push_back(readers_.post(std::move(read)));
 }
 
 const HostStage* ReadAhead::next() {
-  // The head is read only when it is asked for, in the room of the layers.
+  // The head is read only when it is asked for, once the layers have given up their memory.
   if (slots_.empty()) {
-    slots_.push_back(
-        {HostStage::allocate(backend_, origin_.head.value_or(weights_.model().head()), {origin_.form.type})});
-    start(0, layer_);
+    start(HostStage::allocate(backend_, origin_.head.value_or(weights_.model().head()), {origin_.form.type}));
+    stage_count_ = 1;
   }
   for (auto& read : std::exchange(slots_[stage_].reads, {})) read.get();
   return &slots_[stage_].tensors;
 }
 
 void ReadAhead::release() {
-  const bool more = layer_ + 1 < origin_.layers.end;
-  if (more) start(stage_, layer_ + 1);
-  if (++stage_ < slots_.size()) return;
+  if (stage_ < next_layer_.size()) start(buffer_.slot_for(next_layer_[stage_], origin_.form.of(next_layer_[stage_])));
+  if (++stage_ < stage_count_) return;
   stage_ = 0;
   ++layer_;
-  if (!more) slots_.clear();
+  if (!next_layer_.empty()) return begin_layer();
+  slots_.clear();
+  buffer_ = {};
 }
 
 std::unique_ptr<WeightFeed> open_feed(Backend& backend, const ModelWeights* weights, Index first_layer,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "coordinator/background.h"
+#include "coordinator/layer_buffer.h"
 #include "storage/weights/model_weights.h"
 #include "worker/weight_feed.h"
 
@@ -37,15 +38,19 @@ class ReadAhead final : public WeightFeed {
     std::vector<std::future<void>> reads;
   };
 
-  void start(std::size_t stage, Index layer);
+  void begin_layer();
+  void start(const HostStage& tensors);
 
   Backend& backend_;
   const ModelWeights& weights_;
   Origin origin_;
   Index layer_;
+  std::size_t stage_count_ = 0;  // in that layer
   std::size_t stage_ = 0;
-  std::vector<Slot> slots_;
-  Background readers_{4};  // a parallel file system needs several requests in flight
+  std::vector<Stage> next_layer_;
+  LayerBuffer buffer_;
+  std::map<std::size_t, Slot> slots_;  // by Stage::index
+  Background readers_{4};              // a parallel file system needs several requests in flight
 };
 
 /// Reads ahead on the root, which alone has `weights`. Elsewhere it is the feed that gives nothing.

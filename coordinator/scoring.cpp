@@ -22,8 +22,8 @@ Plan OpenModels::plan_scoring(const Windows& windows) const {
   Workload workload;
   std::vector<ModelToScore> short_models;
   for (const ModelToScore& scored : models_) {
-    ModelToScore& brief = short_models.emplace_back(ModelToScore{scored.model, scored.form.distinct_layers()});
-    brief.model = scored.model.with_layers(std::max<Index>(std::ssize(brief.form.grids), 1));
+    const std::vector<Index> layers = scored.form.distinct_layers(scored.model);
+    short_models.push_back({scored.model.with_layers(layers), scored.form.with_layers(layers)});
     add_chunks(workload, session_.resources, scored.model, DType::f32, {{.samples = &windows.samples}});
     workload.coordinator_bytes +=
         ReadAhead::host_bytes(scored.model, scored.form, true) + bookkeeping_bytes(scored.model);

@@ -11,7 +11,7 @@ std::string digest_of_layer(const ModelWeights& weights, Index layer) {
   const Architecture& model = weights.model();
   std::set<std::string> embeddings;
   for (const Stage& embedding : model.embeddings()) embeddings.insert(embedding.linears[0].name + ".weight");
-  for (const NamedVector& vector : model.vectors_of(model.entry())) embeddings.insert(vector.name);
+  for (const SmallTensor& tensor : model.entry().small_tensors) embeddings.insert(tensor.name);
   const std::string prefix = model.prefix(layer);
   Digest digest;
   for (const auto& [name, tensor] : weights.store().table()) {

@@ -30,10 +30,16 @@ std::vector<double> relative_odds(const std::vector<Unit>& units, const std::vec
 }  // namespace
 
 ModelForm share_sparsity(ModelForm form, const Architecture& model, const std::vector<double>& losses, double target) {
-  const std::vector<Stage> stages = model.stages();
   const std::vector<Unit> units = units_of(model);
   const std::vector<double> odds = relative_odds(units, losses);
-  form.sparsities.assign(model.layers, std::vector<Sparsity>(stages.size()));
+  struct Size {
+    Index inputs;
+    Index outputs;
+  };
+  std::vector<std::vector<Size>> sizes(model.layers);
+  for (const Stage& stage : model.all_stages()) sizes[stage.layer].push_back({stage.inputs, stage.outputs()});
+  form.sparsities.clear();
+  for (const std::vector<Size>& layer : sizes) form.sparsities.emplace_back(layer.size());
   // Returns how many weights too many are pruned.
   const auto prune_at = [&](double level) {
     double excess = 0;
@@ -42,11 +48,11 @@ ModelForm share_sparsity(ModelForm form, const Architecture& model, const std::v
       // Units round up at different levels, so that the whole comes as close as one input of one of them.
       const double offset = std::fmod(static_cast<double>(u) * std::numbers::phi, 1);
       for (Index i = units[u].stages.begin; i < units[u].stages.end; ++i) {
-        const auto inputs = static_cast<double>(stages[i].inputs);
+        const Size size = sizes[units[u].layer][i];
+        const auto inputs = static_cast<double>(size.inputs);
         const double pruned = std::clamp(std::floor(share * inputs + offset), 1.0, std::max(1.0, inputs - 1));
-        form.sparsities[units[u].layer][i] = {static_cast<Index>(pruned), stages[i].inputs};
-        if (form.grids[units[u].layer][i])
-          excess += (pruned - target * inputs) * static_cast<double>(stages[i].outputs());
+        form.sparsities[units[u].layer][i] = {static_cast<Index>(pruned), size.inputs};
+        if (form.grids[units[u].layer][i]) excess += (pruned - target * inputs) * static_cast<double>(size.outputs);
       }
     }
     return excess;

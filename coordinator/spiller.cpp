@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "coordinator/read_ahead.h"
 #include "coordinator/source_identity.h"
 #include "kernels/host_math.h"
 
@@ -15,8 +14,7 @@ std::vector<OrderedJson> restore_layers(const Checkpoint& checkpoint, const Arch
   std::vector<OrderedJson> reports;
   for (Index layer = 0; layer <= model.layers; ++layer) {
     std::vector<HostStage> stages;
-    for (const Stage& stage : form.stages(model, layer))
-      stages.push_back(host_stage(stage, form.at(layer, stages.size())));
+    for (const Stage& stage : form.stages(model, layer)) stages.push_back(host_stage(stage, form.of(stage)));
     const auto report = checkpoint.read_layer(layer, stages);
     if (!report) break;
     require_same_layer(writer.source(), layer, report->value("source", OrderedJson()), checkpoint.output());
@@ -29,17 +27,14 @@ std::vector<OrderedJson> restore_layers(const Checkpoint& checkpoint, const Arch
 Spiller::Spiller(Backend& backend, const QuantizeJob& job, const Checkpoint& checkpoint, ModelWriter& writer,
                  std::vector<OrderedJson>& reports)
     : backend_(backend), job_(job), checkpoint_(checkpoint), writer_(writer), reports_(reports) {
-  const std::vector<Stage> stages = job.model.stages();
-  for (std::vector<HostStage>* layer : {&filling_, &leaving_}) {
-    if (job.replayed.begin == job.model.layers) break;  // only the ends are left, and they have other shapes
-    for (std::size_t i = 0; i < stages.size(); ++i)
-      layer->push_back(HostStage::allocate(backend, stages[i], job.form.at(0, i), job.form.most_bytes(stages[i], i)));
+  if (job.replayed.begin < job.model.layers) {
+    for (Layer* layer : {&filling_, &leaving_}) layer->buffer = LayerBuffer(backend, job.model, job.form);
   }
   progress_.emplace(job.replayed.size() > 0 ? "Replaying" : "Quantizing");
 }
 
 Index Spiller::layer_bytes(const Architecture& model, const ModelForm& form) {
-  return 2 * ReadAhead::host_bytes(model, form, false);
+  return 2 * LayerBuffer::bytes(model, form);
 }
 
 Index Spiller::end_bytes(const Architecture& model, const ModelForm& form) {
@@ -48,11 +43,11 @@ Index Spiller::end_bytes(const Architecture& model, const ModelForm& form) {
   return bytes;
 }
 
-HostStage Spiller::room_for(std::size_t index, const Stage& stage, WeightForm form) {
-  if (index == filling_.size()) filling_.push_back(HostStage::allocate(backend_, stage, form));
-  filling_[index].stage = stage;
-  filling_[index].form = form;
-  return filling_[index];
+HostStage Spiller::room_for(const Stage& stage, WeightForm form) {
+  std::vector<HostStage>& stages = filling_.stages;
+  if (stage.layer == job_.model.layers) return stages.emplace_back(HostStage::allocate(backend_, stage, form));
+  stages.resize(std::max(stages.size(), stage.index + 1));
+  return stages[stage.index] = filling_.buffer.slot_for(stage, form);
 }
 
 void Spiller::finish_layer(Index layer, const OrderedJson& report) {
@@ -60,14 +55,15 @@ void Spiller::finish_layer(Index layer, const OrderedJson& report) {
     inspect(layer, report);
     drain();
     std::swap(filling_, leaving_);
+    filling_.stages.clear();
     writing_ = disk_.post([this, layer, report] {
       OrderedJson& kept = reports_.emplace_back(report);
       if (auto source = layer_identity(writer_.source(), layer); !source.is_null()) kept["source"] = std::move(source);
-      checkpoint_.write_layer(layer, leaving_, kept);
-      writer_.write_layer(layer, leaving_);
+      checkpoint_.write_layer(layer, leaving_.stages, kept);
+      writer_.write_layer(layer, leaving_.stages);
     });
   }
-  if (layer + 1 == job_.model.layers) filling_.clear();  // the ends have other shapes
+  if (layer + 1 == job_.model.layers) filling_ = {};  // the ends need its memory
   if (layer < job_.model.layers) show_progress(layer);
 }
 
@@ -85,7 +81,7 @@ void Spiller::show_progress(Index layer) {
 // Throws rather than let a scale that is not finite reach the disk.
 void Spiller::inspect(Index layer, const OrderedJson& report) const {
   const std::string prefix = job_.model.prefix(layer);
-  for (const HostStage& tensors : filling_) {
+  for (const HostStage& tensors : filling_.stages) {
     if (!tensors.form.grid) continue;
     for (const Linear& linear : tensors.stage.linears) {
       const HostView scales = tensors.packed().scales.col_block(tensors.stage.outputs_of(linear));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "coordinator/background.h"
+#include "coordinator/layer_buffer.h"
 #include "coordinator/progress.h"
 #include "storage/output/checkpoint.h"
 #include "storage/output/model_writer.h"
@@ -23,7 +24,7 @@ class Spiller final : public LayerSink {
   static Index layer_bytes(const Architecture& model, const ModelForm& form);
   static Index end_bytes(const Architecture& model, const ModelForm& form);
 
-  HostStage room_for(std::size_t index, const Stage& stage, WeightForm form) override;
+  HostStage room_for(const Stage& stage, WeightForm form) override;
   void finish_layer(Index layer, const OrderedJson& report) override;
 
   /// Waits until every layer is on the disk.
@@ -39,8 +40,12 @@ class Spiller final : public LayerSink {
   ModelWriter& writer_;
   std::vector<OrderedJson>& reports_;
   std::optional<Progress> progress_;
-  std::vector<HostStage> filling_;
-  std::vector<HostStage> leaving_;
+  struct Layer {
+    LayerBuffer buffer;
+    std::vector<HostStage> stages;
+  };
+  Layer filling_;
+  Layer leaving_;
   std::future<void> writing_;
   Background disk_{1};
 };

@@ -48,23 +48,20 @@ OrderedJson count_statistics(const ModelWriter& writer, const Architecture& mode
   OrderedJson weights{{"placed", 0}, {"possible", 0}};
   OrderedJson activations = weights;
   OrderedJson modules;
-  const std::vector<Stage> stages = model.stages();
-  for (Index layer = 0; layer < model.layers; ++layer) {
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      const WeightForm stored = form.at(layer, i);
-      const Grid grid = stored.grid.value_or(Grid{});
-      for (const Linear& linear : stages[i].linears) {
-        const std::string name = model.prefix(layer) + linear.name;
-        const Count count = writer.counts().at(stored.grid ? name : name + ".weight");
-        if (stored.grid && stored.sparsity.pruned > 0) add_to(pruned, count);
-        modules.push_back({{"name", name},
-                           {"shape", {linear.outputs, stages[i].inputs}},
-                           {"sparsity", ratio(count.zeros, count.values)},
-                           {"share", ratio(count.values, whole.values)}});
-        count_quantizer(weights, stored.grid, grid.group_size == kPerRow ? "per channel" : "per group");
-        count_quantizer(activations, grid.inputs.rounds() ? std::optional(Grid::of(grid.inputs)) : std::nullopt,
-                        grid.inputs.per_token ? "per token" : "per tensor");
-      }
+  for (const Stage& stage : model.all_stages()) {
+    const WeightForm stored = form.of(stage);
+    const Grid grid = stored.grid.value_or(Grid{});
+    for (const Linear& linear : stage.linears) {
+      const std::string name = model.prefix(stage.layer) + linear.name;
+      const Count count = writer.counts().at(stored.grid ? name : name + ".weight");
+      if (stored.grid && stored.sparsity.pruned > 0) add_to(pruned, count);
+      modules.push_back({{"name", name},
+                         {"shape", {linear.outputs, stage.inputs}},
+                         {"sparsity", ratio(count.zeros, count.values)},
+                         {"share", ratio(count.values, whole.values)}});
+      count_quantizer(weights, stored.grid, grid.group_size == kPerRow ? "per channel" : "per group");
+      count_quantizer(activations, grid.inputs.rounds() ? std::optional(Grid::of(grid.inputs)) : std::nullopt,
+                      grid.inputs.per_token ? "per token" : "per tensor");
     }
   }
   return {{"weights", whole.values},

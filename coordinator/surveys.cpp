@@ -22,45 +22,28 @@ QuantizeJob to_survey(QuantizeJob job, Surveyed what) {
   return job;
 }
 
-void rehearse_survey(Worker worker, const QuantizeJob& job, const SurveySamples& samples, const Placement& placement) {
+}  // namespace
+
+void rehearse_survey(Worker worker, const QuantizeJob& job, Surveyed what, const SurveySamples& samples,
+                     const Placement& placement) {
   WeightFeed no_feed;
   Waypoints no_waypoints;
-  survey_losses(worker, job, samples, placement, {no_feed, no_waypoints});
+  survey_losses(worker, to_survey(job, what), samples, placement, {no_feed, no_waypoints});
 }
-
-}  // namespace
 
 Plan plan_survey(const Resources& resources, const QuantizeJob& job, Surveyed what) {
   const SurveySamples samples(job, resources.ranks);
   const StreamSpecs streams = samples.streams(job.recipe);
-  QuantizeJob brief = to_survey(job, what);
-  brief.form = brief.form.distinct_layers();
-  brief.model = job.model.with_layers(std::ssize(brief.form.grids));
+  std::vector<Index> layers = job.form.distinct_layers(job.model);
+  layers.push_back(job.model.layers - 1);
+  const QuantizeJob brief = job.with_layers(layers);
   Workload workload{
       .rehearse = [&](Worker worker,
-                      const Placement& placement) { rehearse_survey(worker, brief, samples, placement); },
+                      const Placement& placement) { rehearse_survey(worker, brief, what, samples, placement); },
       .coordinator_bytes = ReadAhead::host_bytes(job.model, {job.form.type}, true) + bookkeeping_bytes(job.model),
       .host_bytes = ResumePoints::host_bytes(resources, job.model, streams)};
   add_chunks(workload, resources, job.model, job.model.compute_type(resources.traits, job.form.type), streams);
   return make_plan(resources, workload);
-}
-
-double count_survey_flops(const Resources& resources, const QuantizeJob& job, Surveyed what) {
-  const SurveySamples samples(job, resources.ranks);
-  const auto flops_of = [&](Index layers) {
-    RehearsalBackend backend(resources.traits);
-    Communicator ranks(resources.rank, resources.ranks);
-    QuantizeJob brief = to_survey(job, what);
-    brief.model = job.model.with_layers(layers);
-    brief.form.grids.assign(layers, ModelForm::LayerGrids(brief.form.grids[job.model.layers / 2]));
-    rehearse_survey({backend, ranks}, brief, samples, {});
-    return backend.flops();
-  };
-  // These stand for the last layers, and each further one before them runs as many probes fewer.
-  const std::array flops{flops_of(1), flops_of(2), flops_of(3)};
-  const auto further = static_cast<double>(job.model.layers - 1);
-  return flops[0] + further * (flops[1] - flops[0]) +
-         further * (further - 1) / 2 * (flops[2] - 2 * flops[1] + flops[0]);
 }
 
 std::vector<double> run_survey(const Session& session, StopRequests& stop, OutputJob* output, const QuantizeJob& job,

@@ -4,13 +4,15 @@
 #include "coordinator/output_job.h"
 #include "coordinator/session.h"
 #include "coordinator/stop_requests.h"
+#include "worker/survey.h"
 
 namespace gptq {
 
 Plan plan_survey(const Resources& resources, const QuantizeJob& job, Surveyed what);
 
-/// Rank 0's arithmetic in matrix products, by a rehearsal.
-double count_survey_flops(const Resources& resources, const QuantizeJob& job, Surveyed what);
+/// Runs a survey with no weights to read.
+void rehearse_survey(Worker worker, const QuantizeJob& job, Surveyed what, const SurveySamples& samples,
+                     const Placement& placement);
 
 /// Collective: each unit's loss, for the first of the surveys that are `left`. It goes on where an earlier run stopped.
 /// Only the root has the `output`.

@@ -24,9 +24,7 @@ std::optional<std::string> why_broken(const Architecture& model, const ModelForm
   Index bad = 0;
   for (Index layer = 0; layer < model.layers; ++layer) {
     // Plain rounding prunes nothing, so it is no measure for a layer that is pruned.
-    bool is_pruned = false;
-    for (std::size_t stage = 0; stage < form.grids[layer].size(); ++stage)
-      is_pruned = is_pruned || form.at(layer, stage).sparsity.pruned > 0;
+    const bool is_pruned = !form.sparsities.empty() && std::ranges::any_of(form.sparsities[layer], &Sparsity::pruned);
     for (const OrderedJson& module : layers[layer]["modules"]) {
       if (module["bits"].is_null()) continue;
       const double error = number_in(module["error"]);

@@ -25,8 +25,7 @@ struct Widening {
 }  // namespace
 
 ModelForm share_bits(ModelForm form, const Architecture& model, const std::vector<double>& losses,
-                     const std::vector<bool>& settled, double target) {
-  const std::vector<Stage> stages = model.stages();
+                     const std::vector<std::vector<bool>>& settled, double target) {
   std::vector<Widening> widenings;
   double spare = 0;
   const std::vector<Unit> units = units_of(model);
@@ -34,7 +33,7 @@ ModelForm share_bits(ModelForm form, const Architecture& model, const std::vecto
     const Unit& unit = units[i];
     const auto grids = std::span(form.grids[unit.layer]).subspan(unit.stages.begin, unit.stages.size());
     if (!grids[0]) continue;
-    if (!settled[unit.layer * stages.size() + unit.stages.begin]) {
+    if (!settled[unit.layer][unit.stages.begin]) {
       const double size = (losses.empty() ? 1 : std::max(losses[i], 1e-12)) / relative_loss(grids[0].value().bits);
       for (const auto& [from, to] : {std::pair{2, 3}, {3, 4}, {4, 8}}) {
         const Index cost = (to - from) * unit.weights;

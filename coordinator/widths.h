@@ -10,6 +10,6 @@ namespace gptq {
 /// width in `form`; none counts them all alike. The mean width does not exceed the target; if it must, that is an
 /// InputError.
 ModelForm share_bits(ModelForm form, const Architecture& model, const std::vector<double>& losses,
-                     const std::vector<bool>& settled, double target);
+                     const std::vector<std::vector<bool>>& settled, double target);
 
 }  // namespace gptq

@@ -8,7 +8,6 @@ void Backend::attend(const Attending& call) {
   const Index group = heads.layout.group();
   const Index tile = std::clamp<Index>(device.cached_elements / (group * heads.capacity), 1, device.query_tile);
   for (const Range positions : pieces_of({0, heads.length}, tile)) {
-    // With room for all keys, so that a rehearsal of a layer with a window needs as much as the others.
     const Index rows = positions.size() * group;
     const Index keys = keys_for(call, positions);
     const Index together = std::clamp<Index>(device.cached_elements / (rows * keys), 1, heads.items());

@@ -1,42 +1,29 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
+#include <functional>
+#include <generator>
 
 #include "kernels/backend.h"
 #include "model/config.h"
-#include "model/positions.h"
-#include "model/stage.h"
+#include "model/layer_kind.h"
 
 namespace gptq {
 
-/// Attention or an MLP: a norm, linears that read it, and one linear back into the residual stream.
-struct Branch {
-  std::string norm;  ///< None where the layer's norms come after its branches.
-  std::vector<Linear> in;
-  Linear out;
-  std::string closing_norm;  ///< As Architecture::closing says.
-};
-
-enum class Residual : std::uint8_t { sequential, parallel };
-
-/// What a branch's closing norm is applied to: its own result, or the residual stream with that added.
-enum class Closing : std::uint8_t { branch, residual };
+inline constexpr Index kMostLayers = 4096;
 
 /// What a model makes of its last hidden states: the next token's logits, a classifier's scores, or nothing.
 enum class Output : std::uint8_t { logits, scores, states };
 
 /// All that tells one model from another. The forward pass, the solver and the files follow from it.
 struct Architecture {
-  std::string model_type;  ///< In today's spelling. Only for telling users which loaders take it.
+  std::string model_type;  ///< As today's transformers spells it. Only the rules about loaders read it.
   Index layers = 0;
   Index hidden = 0;
   Index vocabulary = 0;
   Index context = 0;
 
   struct Names {
-    std::string base;  ///< What the others start with, but for the head. Files may leave it out.
+    std::string base;  ///< The prefix of all the names but the head's. Files may leave it out.
     std::string embedding;
     std::string layers;  ///< Followed by the layer's number.
     std::string final_norm;
@@ -45,20 +32,20 @@ struct Architecture {
   } names;
   Output output = Output::logits;
   Linear score_head;
-  std::string class_name;  ///< Of transformers, as the config has it.
-  bool tied = false;
-  bool stores_transposed = false;  ///< A layer's weights are [inputs, outputs] in the files.
-  bool outgrows_f16 = false;       ///< Its activations do, whatever its weights are stored in.
-  float logit_cap = 0;             ///< As in Blend.
+  std::string class_name;          ///< In transformers, as the config has it.
+  bool tied = false;               ///< The head's weight is the embedding.
+  bool stores_transposed = false;  ///< The files have a layer's weights as [inputs, outputs].
+  bool outgrows_f16 = false;       ///< Its activations pass float16's range, even where its weights have that type.
+  float logit_cap = 0;             ///< If not zero, a logit x becomes cap · tanh(x / cap).
 
   /// What comes between a token's row of the embedding and the first layer, in this order. Each part may be absent.
   struct Input {
     float scale = 1;
     Index width = 0;             ///< Of the embedding and the head, if it is not `hidden`.
-    std::string projection_in;   ///< From that width,
-    std::string projection_out;  ///< and back to it before the head.
-    std::string positions;       ///< A learned row for each position,
-    Index first_position = 0;    ///< from this row on.
+    std::string projection_in;   ///< From `width` to `hidden`.
+    std::string projection_out;  ///< From `hidden` back to `width`, before the head.
+    std::string positions;       ///< A table with a learned row for each position.
+    Index first_position = 0;    ///< The row of that table for position 0.
     std::string norm;
   } input;
 
@@ -67,74 +54,64 @@ struct Architecture {
     float epsilon = 0;
     float weight_offset = 0;  ///< Added to every stored weight.
   } norm;
-  Residual residual = Residual::sequential;
-  Closing closing = Closing::branch;
 
-  struct Attention {
-    Branch modules;
-    HeadLayout heads;
-    std::optional<Rotary> rotary;
-    std::optional<Alibi> alibi;
-    std::optional<RelativeBias> relative_bias;  ///< With it, every token sees every other.
-    std::optional<float> scale;                 ///< If not 1 / √head_size.
-    float score_cap = 0;                        ///< As in Blend.
-    std::string query_norm;                     ///< For each head,
-    std::string key_norm;                       ///< before it is turned.
-
-    struct Window {
-      Index keys = 0;                ///< That a token sees, itself included,
-      std::vector<bool> in_layer;    ///< in these layers.
-      std::optional<Rotary> rotary;  ///< If they have their own.
-    } window;
-  } attention;
-
-  struct Mlp {
-    Branch modules;  ///< For a mixture, with "{}" for an expert's number.
-    Activation activation = Activation::silu;
-    bool gated = false;  ///< The first half of the outputs is activated, and multiplies the second.
-
-    struct Mixture {
-      Index experts = 0;
-      Index chosen = 0;  ///< For each token.
-      std::string router;
-      bool renormalizes = false;  ///< The chosen experts' shares sum to one.
-    } mixture;
-  } mlp;
+  std::vector<LayerKind> kinds;
+  std::vector<std::size_t> kind_by_layer;  ///< Places in `kinds`. Empty if there is only one kind.
 
   [[nodiscard]] bool is_encoder() const { return names.head.empty(); }
   [[nodiscard]] bool gives_logits() const { return output == Output::logits; }
   /// Whatever its own output, a decoder with a tied embedding has all that it takes to write text.
   [[nodiscard]] bool can_write() const { return gives_logits() || (tied && !is_encoder()); }
-  [[nodiscard]] Architecture as_language_model() const {
-    Architecture model = *this;
-    model.output = Output::logits;
-    return model;
-  }
+  [[nodiscard]] Architecture as_language_model() const;
   [[nodiscard]] Index embedding_width() const { return input.width > 0 ? input.width : hidden; }
   [[nodiscard]] DType compute_type(const DeviceTraits& device, DType stored) const {
     return device.compute_type(outgrows_f16 && stored == DType::f16 ? DType::f32 : stored);
   }
 
-  /// For a rehearsal.
-  [[nodiscard]] Architecture with_layers(Index count) const {
-    Architecture model = *this;
-    model.layers = count;
-    model.attention.window.in_layer.resize(count);
-    return model;
-  }
+  [[nodiscard]] std::size_t kind_number(Index layer) const { return kind_by_layer.empty() ? 0 : kind_by_layer[layer]; }
+  [[nodiscard]] const LayerKind& kind_of(Index layer) const { return kinds[kind_number(layer)]; }
+  /// Applies `change` to the layers for which `applies` holds, which so become further kinds.
+  void change_layers(const std::function<bool(Index)>& applies, const std::function<void(LayerKind&)>& change);
+  /// A model of only these layers, in this order, for a rehearsal.
+  [[nodiscard]] Architecture with_layers(std::span<const Index> chosen) const;
 
-  /// One layer, in the order that it is run and quantized. All layers have the same shapes and names.
-  [[nodiscard]] std::vector<Stage> stages(Index layer = 0) const;
+  /// Every branch of one type, in all kinds of layer.
+  template <class Type, class Self>
+  auto branches(this Self& self) -> std::generator<decltype(std::forward_like<Self&>(std::declval<Type&>()))> {
+    for (auto& kind : self.kinds) {
+      for (auto& branch : kind.branches) {
+        if (auto* found = std::get_if<Type>(&branch)) co_yield *found;
+      }
+    }
+  }
+  /// The router with the most experts, or one with none if the model is dense.
+  [[nodiscard]] Router largest_router() const;
+
+  // The branch that a layer's stage is a part of. An expert's MLP counts as one.
+  [[nodiscard]] const Branch& branch_of(const Stage& stage) const {
+    return kind_of(stage.layer).branches[stage.branch];
+  }
+  [[nodiscard]] const Attention& attention_of(const Stage& stage) const {
+    return std::get<Attention>(branch_of(stage));
+  }
+  [[nodiscard]] const Router& router_of(const Stage& stage) const { return std::get<Experts>(branch_of(stage)).router; }
+  [[nodiscard]] const Mlp& mlp_of(const Stage& stage) const;
+  [[nodiscard]] const Modules& modules_of(const Stage& stage) const;
+
+  /// One layer's stages, in the order that they are run and quantized.
+  [[nodiscard]] std::vector<Stage> stages(Index layer) const;
+  /// Those of every layer. The model must outlive the result.
+  [[nodiscard]] std::generator<const Stage&> all_stages() const;
+  /// Those of the first layer of each kind, among which is every shape that the model has.
+  [[nodiscard]] std::vector<Stage> distinct_stages() const;
   /// From the last hidden states to the output. For states, it has only the norm.
   [[nodiscard]] Stage head() const;
   /// The embedding, and the learned positions if there are any, each in the shape of a linear that reads the residual.
   [[nodiscard]] std::vector<Stage> embeddings() const;
-  /// Has the input's norm and projection among its vectors.
+  /// A stage with no linears, whose vectors are the input's norm and projection.
   [[nodiscard]] Stage entry() const;
-  /// Such as "model.layers.3.". Empty for `layers`, which stands for all that is outside them.
+  /// Such as "model.layers.3.". Empty for the number `layers`, which stands for all that is outside the layers.
   [[nodiscard]] std::string prefix(Index layer) const;
-  /// A stage's vectors that the files hold, by their full names.
-  [[nodiscard]] std::vector<NamedVector> vectors_of(const Stage& stage) const;
 };
 
 /// Throws an InputError for a model type or option that is not implemented.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "model/stage_tensors.h"
 
 namespace gptq {
@@ -20,29 +22,30 @@ struct KvCache {
   Index length = 0;
 };
 
-/// A model's attention: its norms, positions and windows around Backend::attend.
-class Attention {
+/// Runs a model's attention: its norms, positions and windows around Backend::attend.
+class AttentionPass {
  public:
-  /// For sequences of up to `longest` tokens.
-  Attention(Backend& backend, const Architecture& model, Index longest);
+  /// For sequences of up to `longest` tokens. `model` must outlive it.
+  AttentionPass(Backend& backend, const Architecture& model, Index longest);
 
-  [[nodiscard]] KvCache make_cache(DType type, Index sequences, Index capacity) const;
+  [[nodiscard]] KvCache make_cache(const Stage& stage, DType type, Index sequences, Index capacity) const;
 
   /// qkv: [tokens, heads.width()], y: [tokens, heads * head_size]. The tokens continue the cache, and are added to it.
   void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, Run run, KvCache& cache, DeviceView y) const;
 
  private:
+  /// By position. Each is empty if the attention has no such encoding.
+  struct Tables {
+    DeviceMatrix rotary;
+    DeviceMatrix alibi;
+  };
+
   void normalize_heads(const Stage& stage, DeviceView vectors, DeviceView qkv) const;
-  [[nodiscard]] DeviceMatrix bias_by_distance(DeviceView table, Index length) const;
+  [[nodiscard]] DeviceMatrix bias_by_distance(const Attention& attention, DeviceView table, Index length) const;
 
   Backend& backend_;
-  const Architecture::Attention& description_;
-  Architecture::Norm norm_;
-  HeadLayout layout_;
-  float scale_;
-  DeviceMatrix rotary_;
-  DeviceMatrix rotary_in_window_;
-  DeviceMatrix key_bias_;
+  const Architecture& model_;
+  std::map<const Attention*, Tables> tables_;
 };
 
 }  // namespace gptq

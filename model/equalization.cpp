@@ -16,13 +16,14 @@ std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
   if (stage.is_router() || stage.after == Then::route) return {};  // all experts share that norm
   if (!stage.norm.empty()) return feeders;
   if (stage.after == Then::attend) {
-    const HeadLayout& heads = model.attention.heads;
+    const HeadLayout& heads = model.attention_of(stage).heads;
     for (Index& input : feeders)
       input = heads.column(input / heads.head_size / heads.group(), heads.group() + 1) + input % heads.head_size;
     return feeders;
   }
   if (stage.after != Then::activate) return {};
-  if (!model.mlp.gated) return model.mlp.activation == Activation::relu ? feeders : std::vector<Index>{};
+  if (const Mlp& mlp = model.mlp_of(stage); !mlp.gated)
+    return mlp.activation == Activation::relu ? feeders : std::vector<Index>{};
   for (Index& input : feeders) input += stage.inputs;
   return feeders;
 }

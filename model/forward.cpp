@@ -70,7 +70,7 @@ DeviceView Forward::input(const Stage& stage, const StageWeights& weights, Devic
   } else if (stage.norm.empty()) {
     backend_.copy(source, normed);
   } else {
-    backend_.normalize(normalization(model_.norm, stage, weights.vectors, kNormWeight), source, normed);
+    backend_.normalize(normalization(model_.norm, stage, weights.vectors, kNormWeight, kNormBias), source, normed);
   }
   return normed;
 }
@@ -96,7 +96,7 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
   multiply(stage, weights, x, product, Update::assign);
   if (stage.then == Then::attend) attend(stage, weights.vectors, product, runs, target, cache);
   if (stage.then == Then::activate) {
-    backend_.activate(model_.mlp.activation, product, target);
+    backend_.activate(model_.mlp_of(stage).activation, product, target);
     note(target);
   }
   if (stage.then == Then::keep && model_.gives_logits() && model_.logit_cap > 0)
@@ -122,8 +122,8 @@ void Forward::multiply(const Stage& stage, const StageWeights& weights, DeviceVi
 
 void Forward::close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView residual) const {
   if (stage.closing_norm.empty()) return multiply(stage, weights, x, residual, Update::add);
-  const Normalization norm = normalization(model_.norm, stage, weights.vectors, kClosingWeight);
-  if (model_.closing == Closing::residual) {
+  const Normalization norm = normalization(model_.norm, stage, weights.vectors, kClosingWeight, kClosingBias);
+  if (model_.modules_of(stage).closing == Closing::residual) {
     multiply(stage, weights, x, residual, Update::add);
     return backend_.normalize(norm, residual, residual);
   }
@@ -139,7 +139,7 @@ void Forward::attend(const Stage& stage, DeviceView vectors, DeviceView qkv, std
   Index first = 0;
   for (const Run run : runs) {
     const Range rows{first, first + run.tokens()};
-    KvCache fresh = cache == nullptr ? make_cache(run.sequences, run.length) : KvCache{};
+    KvCache fresh = cache == nullptr ? make_cache(stage, run.sequences, run.length) : KvCache{};
     attention_.attend(stage, vectors, qkv.row_block(rows), run, cache == nullptr ? fresh : *cache,
                       target.row_block(rows));
     first = rows.end;

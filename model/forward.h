@@ -38,8 +38,8 @@ class Forward {
 
   [[nodiscard]] DType compute_type() const { return compute_; }
   [[nodiscard]] Precision precision() const { return precision_; }
-  [[nodiscard]] KvCache make_cache(Index sequences, Index capacity) const {
-    return attention_.make_cache(compute_, sequences, capacity);
+  [[nodiscard]] KvCache make_cache(const Stage& stage, Index sequences, Index capacity) const {
+    return attention_.make_cache(stage, compute_, sequences, capacity);
   }
 
   /// From now on, `range` is shown what the layers compute.
@@ -71,7 +71,7 @@ class Forward {
   const Architecture& model_;
   DType compute_;
   Precision precision_;
-  Attention attention_;
+  AttentionPass attention_;
   Float16Range* range_ = nullptr;
 };
 

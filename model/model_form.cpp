@@ -9,12 +9,9 @@ namespace gptq {
 namespace {
 
 std::map<Grid, Index> weights_by_grid(const ModelForm& form, const Architecture& model) {
-  const std::vector<Stage> stages = model.stages();
   std::map<Grid, Index> weights;
-  for (const ModelForm::LayerGrids& layer : form.grids) {
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      if (const auto grid = layer[i]) weights[*grid] += stages[i].weights();
-    }
+  for (const Stage& stage : model.all_stages()) {
+    if (const auto grid = form.of(stage).grid) weights[*grid] += stage.weights();
   }
   return weights;
 }
@@ -47,12 +44,6 @@ std::vector<Stage> ModelForm::stages(const Architecture& model, Index layer) con
   return ends;
 }
 
-Index ModelForm::most_bytes(const Stage& stage, std::size_t index) const {
-  Index most = matrix_bytes(stage, at(0, index));
-  for (const LayerGrids& layer : grids) most = std::max(most, matrix_bytes(stage, {type, layer[index]}));
-  return most;
-}
-
 std::optional<Grid> ModelForm::usual_grid(const Architecture& model) const {
   const auto weights = weights_by_grid(*this, model);
   if (weights.empty()) return std::nullopt;
@@ -75,10 +66,22 @@ double ModelForm::mean_bits(const Architecture& model) const {
   return static_cast<double>(bits) / static_cast<double>(std::max<Index>(count, 1));
 }
 
-ModelForm ModelForm::distinct_layers() const {
-  const std::set<LayerGrids> kinds(grids.begin(), grids.end());
-  ModelForm few{type, {kinds.begin(), kinds.end()}, rotated, sparsities};
-  if (!kinds.empty()) few.grids.push_back(*kinds.begin());  // the last layer does less than the others
+std::vector<Index> ModelForm::distinct_layers(const Architecture& model) const {
+  std::set<std::pair<std::size_t, LayerGrids>> met;
+  std::vector<Index> firsts;
+  for (Index layer = 0; layer < model.layers; ++layer) {
+    if (met.emplace(model.kind_number(layer), grids.empty() ? LayerGrids() : grids[layer]).second)
+      firsts.push_back(layer);
+  }
+  return firsts;
+}
+
+ModelForm ModelForm::with_layers(std::span<const Index> chosen) const {
+  ModelForm few{.type = type, .rotated = rotated};
+  for (const Index layer : chosen) {
+    if (!grids.empty()) few.grids.push_back(grids[layer]);
+    if (!sparsities.empty()) few.sparsities.push_back(sparsities[layer]);
+  }
   return few;
 }
 

@@ -20,32 +20,28 @@ struct ModelForm {
   using LayerGrids = std::vector<std::optional<Grid>>;
 
   DType type = DType::f32;
-  std::vector<LayerGrids> grids;  ///< By layer and stage. Empty for a model that is not quantized.
-  bool rotated = false;           ///< The embedding and the head are not the source's.
-  /// By layer and stage; empty if nothing is pruned. A rehearsal's further layers repeat the last.
-  std::vector<std::vector<Sparsity>> sparsities;
+  std::vector<LayerGrids> grids;                  ///< By layer and stage. Empty for a model that is not quantized.
+  bool rotated = false;                           ///< The embedding and the head are not the source's.
+  std::vector<std::vector<Sparsity>> sparsities;  ///< By layer and stage. Empty if nothing is pruned.
 
-  [[nodiscard]] WeightForm at(Index layer, std::size_t stage) const {
-    if (layer >= std::ssize(grids)) return {type};
-    return {type, grids[layer][stage],
-            sparsities.empty() ? Sparsity{} : sparsities[std::min(layer, std::ssize(sparsities) - 1)][stage]};
+  [[nodiscard]] WeightForm of(const Stage& stage) const {
+    if (stage.layer >= std::ssize(grids)) return {type};
+    return {type, grids[stage.layer][stage.index],
+            sparsities.empty() ? Sparsity{} : sparsities[stage.layer][stage.index]};
   }
 
   /// What quantizing produces for a layer. `model.layers` stands for the ends of the model.
   [[nodiscard]] std::vector<Stage> stages(const Architecture& model, Index layer) const;
-  /// The most that a stage's matrix takes in any layer.
-  [[nodiscard]] Index most_bytes(const Stage& stage, std::size_t index) const;
   /// The grid that the most weights are on.
   [[nodiscard]] std::optional<Grid> usual_grid(const Architecture& model) const;
   /// Whether some stage has a grid like that.
   [[nodiscard]] bool any_grid(const std::function<bool(const Grid&)>& is_like) const;
-  [[nodiscard]] bool ever_quantizes(std::size_t stage) const {
-    return std::ranges::any_of(grids, [&](const LayerGrids& layer) { return layer[stage].has_value(); });
-  }
   /// Of the codes, over the weights that have one.
   [[nodiscard]] double mean_bits(const Architecture& model) const;
-  /// One layer of each kind, and two at least. It needs as much memory as the whole.
-  [[nodiscard]] ModelForm distinct_layers() const;
+  /// The first layer with each combination of a kind and grids. Together they need as much memory as all layers do.
+  [[nodiscard]] std::vector<Index> distinct_layers(const Architecture& model) const;
+  /// The form that goes with Architecture::with_layers.
+  [[nodiscard]] ModelForm with_layers(std::span<const Index> chosen) const;
 };
 
 void to_json(OrderedJson& json, const ModelForm& form);

@@ -64,10 +64,12 @@ std::vector<float> bias_before_weight(std::span<const float> weight, std::span<c
 }  // namespace
 
 Rotation::Rotation(Backend& backend, const Architecture& model)
-    : backend_(backend),
-      heads_(model.attention.heads),
-      residual_(orthogonal_matrix(backend, model.hidden)),
-      values_(orthogonal_matrix(backend, heads_.head_size)) {}
+    : backend_(backend), model_(model), residual_(orthogonal_matrix(backend, model.hidden)) {
+  for (const Attention& attention : model.branches<Attention>()) {
+    const Index size = attention.heads.head_size;
+    if (!values_by_size_.contains(size)) values_by_size_[size] = orthogonal_matrix(backend, size);
+  }
+}
 
 void Rotation::apply(DeviceView embeddings) const {
   mix_columns(backend_, embeddings, residual_);
@@ -85,14 +87,18 @@ void Rotation::apply(const DeviceStage& tensors) const {
     fold_norm(tensors);
   }
 
-  for (Index kv_head = 0; stage.then == Then::attend && kv_head < heads_.kv_heads; ++kv_head) {
-    const Index first = heads_.column(kv_head, heads_.group() + 1);
-    mix_rows(backend_, weights.row_block({first, first + heads_.head_size}), values_);
-    mix_columns(backend_, tensors.part(kBias).col_block({first, first + heads_.head_size}), values_);
+  if (stage.then != Then::attend && stage.after != Then::attend) return;
+
+  const HeadLayout& heads = model_.attention_of(stage).heads;
+  const DeviceView of_values = values_by_size_.at(heads.head_size);
+  for (Index kv_head = 0; stage.then == Then::attend && kv_head < heads.kv_heads; ++kv_head) {
+    const Index first = heads.column(kv_head, heads.group() + 1);
+    mix_rows(backend_, weights.row_block({first, first + heads.head_size}), of_values);
+    mix_columns(backend_, tensors.part(kBias).col_block({first, first + heads.head_size}), of_values);
   }
   if (stage.after == Then::attend) {
-    for (const Range head : pieces_of({0, stage.inputs}, heads_.head_size))
-      mix_columns(backend_, weights.col_block(head), values_);
+    for (const Range head : pieces_of({0, stage.inputs}, heads.head_size))
+      mix_columns(backend_, weights.col_block(head), of_values);
   }
 }
 
@@ -113,7 +119,8 @@ void Rotation::fold_norm(const DeviceStage& tensors) const {
 
 bool Rotation::suits(const Architecture& model) {
   return model.gives_logits() && model.input.norm.empty() && model.input.width == 0 &&
-         !model.names.final_norm.empty() && model.attention.modules.closing_norm.empty();
+         !model.names.final_norm.empty() &&
+         std::ranges::all_of(model.distinct_stages(), &std::string::empty, &Stage::closing_norm);
 }
 
 bool Rotation::can_fold(const HostStage& tensors) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "model/stage_tensors.h"
 
 namespace gptq {
@@ -9,6 +11,7 @@ namespace gptq {
 /// only a norm without them commutes with a rotation.
 class Rotation {
  public:
+  /// `model` must outlive it.
   Rotation(Backend& backend, const Architecture& model);
   /// If the form has one.
   static std::optional<Rotation> of(Backend& backend, const Architecture& model, const ModelForm& form) {
@@ -29,9 +32,9 @@ class Rotation {
   void fold_norm(const DeviceStage& tensors) const;
 
   Backend& backend_;
-  HeadLayout heads_;
+  const Architecture& model_;
   DeviceMatrix residual_;
-  DeviceMatrix values_;
+  std::map<Index, DeviceMatrix> values_by_size_;  // of a head
 };
 
 }  // namespace gptq

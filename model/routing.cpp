@@ -6,18 +6,18 @@
 namespace gptq {
 
 void Routing::add(std::span<const float> logits) {
-  std::vector<Index> ranked(mixture_.experts);
-  for (; !logits.empty(); logits = logits.subspan(mixture_.experts), ++tokens_) {
+  std::vector<Index> ranked(router_.experts);
+  for (; !logits.empty(); logits = logits.subspan(router_.experts), ++tokens_) {
     // A NaN counts as least, so that the order is one. The next Hessian reports it.
     const auto logit = [&](Index expert) { return std::isnan(logits[expert]) ? -INFINITY : logits[expert]; };
     std::ranges::iota(ranked, 0);
-    std::ranges::partial_sort(ranked, ranked.begin() + mixture_.chosen, {},
+    std::ranges::partial_sort(ranked, ranked.begin() + router_.chosen, {},
                               [&](Index expert) { return std::pair{-logit(expert), expert}; });
     const auto weight = [&](Index expert) { return std::exp(logit(expert) - logit(ranked[0])); };
     const float total =
-        std::transform_reduce(ranked.begin(), mixture_.renormalizes ? ranked.begin() + mixture_.chosen : ranked.end(),
+        std::transform_reduce(ranked.begin(), router_.renormalizes ? ranked.begin() + router_.chosen : ranked.end(),
                               0.0F, std::plus(), weight);
-    for (const Index expert : std::span(ranked).first(mixture_.chosen)) {
+    for (const Index expert : std::span(ranked).first(router_.chosen)) {
       routes_[expert].tokens.push_back(tokens_);
       routes_[expert].shares.push_back(weight(expert) / total);
       ++routes_[expert].chosen;
@@ -27,7 +27,7 @@ void Routing::add(std::span<const float> logits) {
 
 void Routing::top_up() {
   constexpr Index kFewest = 64;
-  const Index wanted = std::min<Index>(tokens_, std::max(kFewest, tokens_ * mixture_.chosen / mixture_.experts / 4));
+  const Index wanted = std::min<Index>(tokens_, std::max(kFewest, tokens_ * router_.chosen / router_.experts / 4));
   for (Route& route : routes_) {
     if (route.chosen >= wanted) continue;
     Route fuller{.chosen = route.chosen};

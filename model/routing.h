@@ -15,7 +15,7 @@ class Routing {
     Index chosen = 0;  ///< How many of the tokens the router sent.
   };
 
-  explicit Routing(Architecture::Mlp::Mixture mixture) : mixture_(std::move(mixture)), routes_(mixture_.experts) {}
+  explicit Routing(Router router = {}) : router_(std::move(router)), routes_(router_.experts) {}
 
   /// The next tokens' logits, one row each.
   void add(std::span<const float> logits);
@@ -27,7 +27,7 @@ class Routing {
   [[nodiscard]] const Route& of(Index expert) const { return routes_[expert]; }
 
  private:
-  Architecture::Mlp::Mixture mixture_;
+  Router router_;
   std::vector<Route> routes_;
   std::int32_t tokens_ = 0;
 };

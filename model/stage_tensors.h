@@ -6,19 +6,15 @@
 namespace gptq {
 
 template <Space S>
-View<S> part_of(View<S> vectors, const Stage& stage, VectorPart part) {
+View<S> part_of(View<S> vectors, const Stage& stage, std::string_view part) {
   return vectors.col_block(stage.part(part));
 }
 
-inline Index vector_count(const Stage& stage) {
-  return stage.part(kProjection).end;
-}
-
-/// The norm whose weight is that part, and whose bias, if it has one, is the next.
+/// The norm whose weight and bias are these parts of a stage's vectors.
 inline Normalization normalization(const Architecture::Norm& norm, const Stage& stage, DeviceView vectors,
-                                   VectorPart weight) {
+                                   std::string_view weight, std::string_view bias = {}) {
   return {norm.kind, norm.epsilon, part_of(vectors, stage, weight),
-          norm.kind == NormKind::layer ? part_of(vectors, stage, static_cast<VectorPart>(weight + 1)) : DeviceView{}};
+          norm.kind == NormKind::layer ? part_of(vectors, stage, bias) : DeviceView{}};
 }
 
 inline Index matrix_bytes(const Stage& stage, WeightForm form) {
@@ -35,8 +31,7 @@ struct StageTensors {
   Matrix<S> vectors;  ///< f32 [1, vector_count()]
   Matrix<S> block;    ///< u8, of matrix_bytes() or more
 
-  /// With room for a matrix of `bytes`, if that is more than this form needs.
-  static StageTensors allocate(Backend& backend, const Stage& stage, WeightForm form, Index bytes = 0) {
+  static StageTensors allocate(Backend& backend, const Stage& stage, WeightForm form) {
     const auto row = [&](DType type, Index count) {
       if constexpr (S == Space::host) {
         return backend.allocate_host(type, 1, count);
@@ -44,11 +39,10 @@ struct StageTensors {
         return backend.allocate(type, 1, count);
       }
     };
-    return {stage, form, row(DType::f32, vector_count(stage)),
-            row(DType::u8, std::max(bytes, matrix_bytes(stage, form)))};
+    return {stage, form, row(DType::f32, stage.vector_count()), row(DType::u8, matrix_bytes(stage, form))};
   }
 
-  [[nodiscard]] View<S> part(VectorPart which) const { return part_of<S>(vectors, stage, which); }
+  [[nodiscard]] View<S> part(std::string_view which) const { return part_of<S>(vectors, stage, which); }
   [[nodiscard]] View<S> matrix() const { return block.reshaped(1, matrix_bytes(stage, form)); }
 
   /// [outputs, inputs]. The steps are already in it.
@@ -65,7 +59,7 @@ using DeviceStage = StageTensors<Space::device>;
 
 /// The same in ordinary memory, for where there is no device.
 inline HostStage host_stage(const Stage& stage, WeightForm form) {
-  return {stage, form, host_matrix(DType::f32, 1, vector_count(stage)),
+  return {stage, form, host_matrix(DType::f32, 1, stage.vector_count()),
           host_matrix(DType::u8, 1, matrix_bytes(stage, form))};
 }
 

@@ -54,8 +54,8 @@ TEST(Configs, AnyValueOfAWrongTypeIsPassedOverOrRefusedByName) {
 TEST(Falcon, LegacyConfigIsReadAndRewrittenForTodaysLoaders) {
   const Architecture model = describe(legacy_falcon_40b());
   EXPECT_EQ(model.layers, 60);
-  EXPECT_EQ(model.stages()[0].outputs(), 9216);
-  EXPECT_EQ(model.stages()[1].norm, "ln_mlp");
+  EXPECT_EQ(model.stages(0)[0].outputs(), 9216);
+  EXPECT_EQ(model.stages(0)[1].norm, "ln_mlp");
   EXPECT_EQ(Json(modernized(legacy_falcon_40b()).values()), Json::parse(R"({
     "model_type": "falcon", "architectures": ["FalconForCausalLM"], "hidden_size": 8192, "num_attention_heads": 128,
     "num_kv_heads": 8, "num_hidden_layers": 60, "parallel_attn": true, "vocab_size": 65024, "multi_query": true,
@@ -64,14 +64,14 @@ TEST(Falcon, LegacyConfigIsReadAndRewrittenForTodaysLoaders) {
 
 TEST(Falcon, MultiQueryHasOneKeyValueHeadAndOneHessianForBothBranches) {
   EXPECT_EQ(modernized(falcon_7b()).values()["num_kv_heads"], 1);
-  EXPECT_EQ(describe(falcon_7b()).stages()[0].outputs(), 4672);
-  EXPECT_TRUE(describe(falcon_7b()).stages()[1].same_input_as_previous);
-  EXPECT_FALSE(describe(legacy_falcon_40b()).stages()[1].same_input_as_previous);
+  EXPECT_EQ(describe(falcon_7b()).stages(0)[0].outputs(), 4672);
+  EXPECT_TRUE(describe(falcon_7b()).stages(0)[1].same_input_as_previous);
+  EXPECT_FALSE(describe(legacy_falcon_40b()).stages(0)[1].same_input_as_previous);
 }
 
 TEST(Config, OldAndNewSpellingsOfRopeAgree) {
   const auto frequencies = [](const OrderedJson& changes) {
-    return describe(tiny_llama(changes)).attention.rotary->frequencies;
+    return std::get<Attention>(describe(tiny_llama(changes)).kinds[0].branches[0]).rotary->frequencies;
   };
   const auto modern = frequencies({{"rope_parameters", {{"rope_type", "linear"}, {"factor", 2}, {"rope_theta", 500}}}});
   EXPECT_EQ(frequencies({{"rope_theta", 500}, {"rope_scaling", {{"type", "linear"}, {"factor", 2}}}}), modern);

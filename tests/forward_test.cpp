@@ -107,7 +107,7 @@ TEST_P(ForwardPass, EveryRecipeKeepsThemCloseAtEightBits) {
     quantize("out", "--bits 8 --group-size 8 --recipe " + recipe, recipe == "best" ? 2 : 0);
     std::vector<float> difference = logits_of({expected<Token>("input_ids")}, at("out"));
     std::ranges::transform(difference, wanted, difference.begin(), std::minus());
-    const double most = model_.mlp.mixture.experts > 0 ? 0.2 : 0.1;  // a token may change its experts
+    const double most = model_.largest_router().experts > 0 ? 0.2 : 0.1;  // a token may change its experts
     EXPECT_THAT(size(difference) / size(wanted), testing::AllOf(testing::Gt(1e-4), testing::Lt(most))) << recipe;
   }
 }

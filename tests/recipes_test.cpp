@@ -149,7 +149,7 @@ TEST(Widths, GoWhereTheySaveTheMostForEachBit) {
       describe(tiny_llama({{"num_hidden_layers", 1}, {"intermediate_size", 64}, {"num_key_value_heads", 2}}));
   const Grid three{3, 32};
   const ModelForm form = share_bits({.grids = {{three, three, three, three}}}, model, {1, 100, 1, 1e-3},
-                                    {true, false, false, false}, 3.01);
+                                    {{true, false, false, false}}, 3.01);
   std::vector<int> bits;
   for (const auto& grid : form.grids[0]) bits.push_back(grid.value().bits);
   EXPECT_THAT(bits, ElementsAre(3, 4, 3, 2));

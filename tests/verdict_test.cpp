@@ -13,7 +13,7 @@ using testing::Optional;
 std::optional<std::string> verdict_on(const std::vector<double>& errors, const OrderedJson& quality = {}) {
   const Architecture model = describe(tiny_llama({{"num_hidden_layers", 1}}));
   ModelForm form;
-  form.grids = {ModelForm::LayerGrids(model.stages().size(), Grid{})};
+  form.grids = {ModelForm::LayerGrids(model.stages(0).size(), Grid{})};
   OrderedJson layer;
   for (const double error : errors)
     layer["modules"].push_back({{"bits", 4}, {"error", error}, {"plain_rounding_error", 0.1}});

@@ -27,10 +27,11 @@ class Decoder {
   struct Part {
     Stage stage;
     StageWeights weights;
+    KvCache cache;  ///< For a stage that attends.
   };
 
-  /// `parts` are a router and its experts.
-  void run_mixture(std::span<const Part> parts, DeviceView residual) const;
+  /// `layer` is all its parts, among which are the router's experts.
+  void run_mixture(std::span<const Part> layer, const Part& router, DeviceView residual) const;
 
   Backend& backend_;
   const Architecture& model_;
@@ -43,7 +44,7 @@ class Decoder {
   Part head_;
   Index bytes_per_token_ = 0;
   Index texts_ = 0;
-  std::vector<KvCache> caches_;
+  Index length_ = 0;  // of each text so far
 };
 
 }  // namespace gptq

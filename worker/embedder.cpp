@@ -15,7 +15,7 @@ Embedder::Embedder(Worker worker, WeightFeed& feed, const Architecture& model, D
     rotation->apply(table_);
     rotation->apply(positions_);
   }
-  std::vector<float> vectors(vector_count(model.entry()));
+  std::vector<float> vectors(model.entry().vector_count());
   feed.read_vectors(model.entry(), view_of(vectors));
   vectors_ = backend_.copy_of(view_of(vectors));
   worker.ranks.broadcast(vectors_);
@@ -53,7 +53,8 @@ void Embedder::embed(const Tokens& tokens, std::span<const Run> runs, Index firs
       backend_.blend({.a = x, .b = positions_.row_block({first, first + run.length}), .target = x});
     }
   }
-  if (!entry.norm.empty()) backend_.normalize(normalization(model_.norm, entry, vectors_, kNormWeight), target, target);
+  if (!entry.norm.empty())
+    backend_.normalize(normalization(model_.norm, entry, vectors_, kNormWeight, kNormBias), target, target);
 }
 
 }  // namespace gptq

@@ -10,9 +10,8 @@ std::unique_ptr<HiddenStates> run_layers(Worker worker, const ModelToScore& scor
   auto states = std::make_unique<HiddenStates>(worker, scored.model, DType::f32, samples, placement);
   states->embed(scored.form.type, feed, std::nullopt);
   for (Index layer = 0; layer < scored.model.layers; ++layer) {
-    const std::vector<Stage> stages = scored.model.stages(layer);
-    for (std::size_t i = 0; i < stages.size(); ++i)
-      states->run(stages[i], receive_weights(worker, feed, stages[i], scored.form.at(layer, i), DType::f32));
+    for (const Stage& stage : scored.model.stages(layer))
+      states->run(stage, receive_weights(worker, feed, stage, scored.form.of(stage), DType::f32));
     after_layer();
   }
   states->drop_branches();

@@ -2,8 +2,9 @@
 
 namespace gptq {
 
-ExpertPass::ExpertPass(Backend& backend, ChunkStore& store, Index width, Access access, const Routing::Route& route)
-    : backend_(backend), chunks_(store.chunks()), route_(route), pass_(store, width, access) {
+ExpertPass::ExpertPass(Backend& backend, const Routing::Route& route, std::span<const Range> chunks,
+                       std::function<DeviceView()> next_chunk)
+    : backend_(backend), chunks_(chunks), route_(route), next_chunk_(std::move(next_chunk)) {
   std::vector<std::int32_t> rows;
   auto chunk = chunks_.begin();
   for (const std::int32_t token : route.tokens) {
@@ -22,7 +23,7 @@ template <class Visit>
 void ExpertPass::advance(Index count, Visit visit) {
   const auto tokens = route_.tokens.begin();
   for (const Index start = done_; done_ < start + count;) {
-    for (; visited_ == 0 || tokens[done_] >= chunks_[visited_ - 1].end; ++visited_) chunk_ = pass_.next();
+    for (; visited_ == 0 || tokens[done_] >= chunks_[visited_ - 1].end; ++visited_) chunk_ = next_chunk_();
     const Index end = std::lower_bound(tokens + done_, tokens + start + count, chunks_[visited_ - 1].end) - tokens;
     visit(Range{done_, end}, Range{done_ - start, end - start});
     done_ = end;

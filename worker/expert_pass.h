@@ -1,22 +1,21 @@
 #pragma once
 
 #include "model/routing.h"
-#include "worker/chunk_store.h"
 
 namespace gptq {
 
-/// Visits one expert's rows of a store, in order, for batches of any size. So an expert's products are as tall as a
-/// dense layer's, although each chunk has only a few of its tokens.
+/// Visits one expert's rows among chunks of tokens, in order, for batches of any size. So an expert's products are as
+/// tall as a dense layer's, although each chunk has only a few of its tokens.
 class ExpertPass {
  public:
-  ExpertPass(Backend& backend, ChunkStore& store, Index width, Access access, const Routing::Route& route);
+  /// `chunks` are the tokens of each chunk, and `next_chunk` gives its rows.
+  ExpertPass(Backend& backend, const Routing::Route& route, std::span<const Range> chunks,
+             std::function<DeviceView()> next_chunk);
 
   /// The next rows.
   void gather(DeviceView batch);
   /// Adds each row of the f32 batch, times its share, to the next rows.
   void add(DeviceView batch);
-  /// After the last batch that is added.
-  void finish() { pass_.finish(); }
 
  private:
   /// Calls `visit(the route's tokens, the batch's rows)` for each chunk that has some of the next `count`.
@@ -24,9 +23,9 @@ class ExpertPass {
   void advance(Index count, Visit visit);
 
   Backend& backend_;
-  const std::vector<Range>& chunks_;
+  std::span<const Range> chunks_;
   const Routing::Route& route_;
-  ChunkPass pass_;
+  std::function<DeviceView()> next_chunk_;
   DeviceMatrix rows_;  // each token's within its chunk
   DeviceMatrix shares_;
   DeviceView chunk_;

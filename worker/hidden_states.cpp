@@ -1,7 +1,5 @@
 #include "worker/hidden_states.h"
 
-#include <cmath>
-
 #include "worker/embedder.h"
 #include "worker/expert_pass.h"
 
@@ -17,19 +15,12 @@ std::vector<Range> rows_of(const std::vector<Chunk>& chunks) {
   return rows;
 }
 
-/// Multiplies the row of each sample's first token by `factor(the sample's length)`.
-template <class Factor>
-void scale_first_tokens(Backend& backend, const Chunk& chunk, DeviceView x, Factor factor) {
-  visit_first_tokens(chunk, x, [&](DeviceView firsts, float length) {
-    backend.blend({.a = firsts, .b = firsts, .factor = factor(length) - 1, .target = firsts});
-  });
-}
-
 }  // namespace
 
 std::vector<Index> store_widths(const Architecture& model, StreamShape shape) {
   std::vector<Index> widths(kBuffers);
-  for (const Stage& stage : model.stages()) widths[stage.target] = std::max(widths[stage.target], stage.result_width);
+  for (const Stage& stage : model.distinct_stages())
+    widths[stage.target] = std::max(widths[stage.target], stage.result_width);
   widths.resize(kSecondBranch + shape.experts_together, Index{widths[kSecondBranch]});
   return widths;
 }
@@ -41,7 +32,6 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
       samples_(samples),
       chunks_(shape.chunks(samples, worker.ranks, worker.backend.traits())),
       forward_(worker.backend, model, compute, longest_of(samples), shape.precision),
-      routing_(model.mlp.mixture),
       experts_together_(shape.experts_together),
       stores_(kSecondBranch + experts_together_) {
   const std::vector<Index> widths = store_widths(model, shape);
@@ -80,89 +70,23 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
                                 const std::function<bool(const Chunk&, DeviceView)>& visit) {
   const bool gathers = stage.after == Then::route;
   const DeviceMatrix room = batch_room(forward_.compute_type(), gathers ? stage.inputs : 0);
+  ChunkStore& store = store_of(stage, stage.source);
+  ChunkPass stored(store, stage.source == kResidual ? model_.hidden : stage.inputs, Access::read);
   std::optional<ExpertPass> routed;
-  std::optional<ChunkPass> stored;
-  if (gathers) {
-    routed.emplace(worker_.backend, store_of(stage, stage.source), stage.inputs, Access::read,
-                   routing_.of(stage.expert));
-  } else {
-    stored.emplace(store_of(stage, stage.source), stage.source == kResidual ? model_.hidden : stage.inputs,
-                   Access::read);
-  }
+  if (gathers)
+    routed.emplace(worker_.backend, routing_.of(stage.expert), store.chunks(), [&] { return stored.next(); });
   Index left = stage.is_expert() ? std::ssize(routing_.of(stage.expert).tokens) : token_count(samples_);
   for (auto chunk = chunks_.begin(); chunk != chunks_.end() && left > 0; left -= std::ssize(chunk++->tokens)) {
     const DeviceView source =
-        (stored ? stored->next() : DeviceView(room)).top(std::min(left, std::ssize(chunk->tokens)));
+        (routed ? DeviceView(room) : stored.next()).top(std::min(left, std::ssize(chunk->tokens)));
     if (routed) routed->gather(source);
     DeviceMatrix normed;
     if (!visit(*chunk, forward_.input(stage, {vectors}, source, normed))) return;
   }
 }
 
-DeviceMatrix HiddenStates::hessian(const Stage& stage, const StageWeights& weights, float sink_weight) {
-  DeviceMatrix sum = worker_.backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
-  worker_.backend.zero(sum);
-  visit_inputs(stage, weights.vectors, [&](const Chunk& chunk, DeviceView exact) {
-    DeviceMatrix room;
-    const DeviceView x = forward_.rounded(stage, weights, exact, room);
-    // Attention reads the residual, so its x is a copy.
-    if (stage.then == Then::attend)
-      scale_first_tokens(worker_.backend, chunk, x, [&](float length) { return std::sqrt(1 + sink_weight * length); });
-    worker_.backend.accumulate_gram(x, sum, forward_.precision());
-    return true;
-  });
-  return sum;
-}
-
-DeviceMatrix HiddenStates::pull(const Stage& stage, const StageWeights& weights, HiddenStates* original,
-                                float sink_weight) {
-  Backend& backend = worker_.backend;
-  const bool closes = stage.then == Then::add_to_residual;
-  DeviceMatrix sum = backend.allocate_operand(DType::f32, stage.inputs, closes ? stage.outputs() : stage.inputs);
-  backend.zero(sum);
-  std::optional<ChunkPass> originals;
-  if (original != nullptr)
-    originals.emplace(
-        original->pass(stage.source, stage.source == kResidual ? model_.hidden : stage.inputs, Access::read));
-  // Through a norm of its own, a branch has no hold on the residual's drift.
-  std::optional<std::array<ChunkPass, 2>> residuals;
-  if (original != nullptr && closes && (stage.closing_norm.empty() || model_.closing == Closing::residual))
-    residuals.emplace(std::array{pass(kResidual, model_.hidden, Access::read),
-                                 original->pass(kResidual, model_.hidden, Access::read)});
-
-  visit_inputs(stage, weights.vectors, [&](const Chunk& chunk, DeviceView exact) {
-    std::array<DeviceMatrix, 2> rooms;
-    const DeviceView x = forward_.rounded(stage, weights, exact, rooms[0]);
-    DeviceMatrix lack = backend.allocate_operand(x.type, x.rows, x.cols);
-    backend.blend({.a = originals ? forward_.input(stage, weights, originals->next(), rooms[1]) : exact,
-                   .b = x,
-                   .factor = -1,
-                   .target = lack});
-    if (closes) {
-      const DeviceMatrix drift = backend.allocate_operand(DType::f32, x.rows, model_.hidden);
-      if (residuals)
-        backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
-      backend.multiply({.a = lack,
-                        .b = weights.matrix,
-                        .c = drift,
-                        .update = residuals ? Update::add : Update::assign,
-                        .precision = forward_.precision()});
-      lack = backend.allocate_operand(x.type, drift.rows, drift.cols);
-      backend.copy(drift, lack);
-    }
-    // A sink's residual can be a hundred times the others', and its drift would drown theirs.
-    if (closes && !stage.is_expert()) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
-    if (stage.then == Then::attend)
-      scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + sink_weight * length; });
-    backend.multiply(
-        {.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add, .precision = forward_.precision()});
-    return true;
-  });
-  return sum;
-}
-
 void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
-  routing_ = Routing(model_.mlp.mixture);
+  routing_ = Routing(model_.router_of(stage));
   ChunkPass target = pass(stage.target, stage.result_width, Access::write);
   visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
     worker_.backend.copy(x, target.next());
@@ -182,12 +106,13 @@ void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
     });
     return target.finish();
   }
-  ExpertPass residual(worker_.backend, store_of(stage, kResidual), model_.hidden, Access::update,
-                      routing_.of(stage.expert));
+  ChunkStore& store = store_of(stage, kResidual);
+  ChunkPass residual(store, model_.hidden, Access::update);
+  ExpertPass routed(worker_.backend, routing_.of(stage.expert), store.chunks(), [&] { return residual.next(); });
   const DeviceMatrix product = batch_room(DType::f32, model_.hidden);
   visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
     forward_.run(stage, weights, {}, x, product.top(x.rows));
-    residual.add(product.top(x.rows));
+    routed.add(product.top(x.rows));
     return true;
   });
   residual.finish();

@@ -34,6 +34,8 @@ class HiddenStates {
   /// Collective: starts the residual stream from the feed's embedding, whose type is `stored`.
   void embed(DType stored, WeightFeed& feed, const std::optional<Rotation>& rotation);
 
+  [[nodiscard]] Backend& backend() const { return worker_.backend; }
+  [[nodiscard]] const Architecture& model() const { return model_; }
   [[nodiscard]] const Samples& samples() const { return samples_; }
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] auto& forward(this auto& self) { return self.forward_; }
@@ -45,14 +47,6 @@ class HiddenStates {
   /// expert's rows come in batches of the same sizes, and have nothing to do with that chunk's samples.
   void visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
                     const std::function<bool(const Chunk&, DeviceView)>& visit);
-
-  /// XᵀX over what the stage's linears see on this rank, on and above the diagonal. `weights` need no matrix.
-  /// `sink_weight` is as in Recipe.
-  DeviceMatrix hessian(const Stage& stage, const StageWeights& weights, float sink_weight);
-  /// Xᵀ(X₀ − X), where X₀ is the stage's input in the `original` model, or with none in this one before rounding. For a
-  /// stage that adds to the residual it is XᵀD, where D is what its product with the matrix would then lack.
-  /// An expert has no original.
-  DeviceMatrix pull(const Stage& stage, const StageWeights& weights, HiddenStates* original, float sink_weight);
 
   void run(const Stage& stage, const StageWeights& weights);
   /// Not for a mixture. A chunk with no weights is passed over.

@@ -4,7 +4,7 @@
 
 namespace gptq {
 
-void LayerReport::add(std::size_t index, const DeviceStage& result, const Outcome& outcome) {
+void LayerReport::add(const DeviceStage& result, const Outcome& outcome) {
   const Stage& stage = result.stage;
   for (std::size_t i = 0; i < stage.linears.size(); ++i) {
     OrderedJson module{{"name", stage.linears[i].name},
@@ -15,7 +15,7 @@ void LayerReport::add(std::size_t index, const DeviceStage& result, const Outcom
                        {"seconds", outcome.seconds * static_cast<double>(stage.linears[i].outputs) /
                                        static_cast<double>(stage.outputs())}};
     if (outcome.tokens) module["tokens"] = *outcome.tokens;
-    modules_.emplace(index, module);
+    modules_.emplace(stage.index, module);
   }
 }
 

@@ -18,7 +18,7 @@ class LayerReport {
   explicit LayerReport(const PhaseMeter& meter) : meter_(meter), before_(meter.totals()) {}
 
   /// In any order.
-  void add(std::size_t index, const DeviceStage& result, const Outcome& outcome);
+  void add(const DeviceStage& result, const Outcome& outcome);
   /// Activations have passed the range of float16.
   void note_overflow() { overflows_ = true; }
   [[nodiscard]] OrderedJson json() const;

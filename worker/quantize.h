@@ -20,6 +20,8 @@ struct QuantizeJob {
   /// The calibration samples and the held-out ones, each through the quantized model and through the original. They
   /// refer to this job.
   [[nodiscard]] StreamSpecs streams(int ranks) const;
+  /// The job on only these layers, for a rehearsal.
+  [[nodiscard]] QuantizeJob with_layers(std::span<const Index> layers) const;
 };
 
 /// Where the root's results go. This base class drops them, which is right for the other ranks and for a rehearsal.
@@ -29,7 +31,7 @@ class LayerSink {
   virtual ~LayerSink() = default;
 
   /// Room for a stage of the layer in progress.
-  virtual HostStage room_for(std::size_t /*index*/, const Stage& stage, WeightForm form) { return {stage, form}; }
+  virtual HostStage room_for(const Stage& stage, WeightForm form) { return {stage, form}; }
   /// After a layer's last stage. `report` is null if it was only run.
   virtual void finish_layer(Index /*layer*/, const OrderedJson& /*report*/) {}
 };

@@ -2,6 +2,7 @@
 
 #include "kernels/follow.h"
 #include "kernels/mixing.h"
+#include "worker/input_moments.h"
 #include "worker/input_sizes.h"
 
 namespace gptq {
@@ -80,12 +81,16 @@ void StageSolver::settle_inputs(HiddenStates& states, const DeviceStage& source,
   meter_.charge(kInputs);
 }
 
-void StageSolver::sum_hessian(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors) {
-  if (factor_ || stage.is_router()) return;
-  hessian_ = states.hessian(stage, {vectors, inputs_}, recipe_.sink_weight);
-  meter_.charge(kHessian);
-  sum_over_ranks(worker_, hessian_, true);
-  meter_.charge(kReduce);
+void StageSolver::calibrate(HiddenStates& states, HiddenStates* original, IncomingStage& source, WeightForm form) {
+  const Stage& stage = source.stage();
+  if (recipe_.inputs.rounds() && stage.layer < model_.layers) settle_inputs(states, source.whole(), form);
+  if (!factor_ && !stage.is_router()) {
+    hessian_ = sum_hessian(states, stage, {source.vectors(), inputs_}, recipe_.sink_weight);
+    meter_.charge(kHessian);
+    sum_over_ranks(worker_, hessian_, true);
+    meter_.charge(kReduce);
+  }
+  if (corrects_drift(stage)) sum_drift(states, original, source.whole());
 }
 
 void StageSolver::factor(const Stage& stage, WeightForm form) {
@@ -98,18 +103,22 @@ void StageSolver::factor(const Stage& stage, WeightForm form) {
   meter_.charge(kFactor);
 }
 
-void StageSolver::sum_pull(HiddenStates& states, HiddenStates* original, const DeviceStage& source) {
+bool StageSolver::corrects_drift(const Stage& stage) const {
+  if (recipe_.follows_in(stage)) return true;
+  if (!recipe_.refits || !inputs_.grid.rounds()) return false;
+  // After an ungated GELU a fit was measured to add more error than it takes away.
+  return stage.after != Then::activate || model_.mlp_of(stage).gated ||
+         model_.mlp_of(stage).activation == Activation::relu;
+}
+
+void StageSolver::sum_drift(HiddenStates& states, HiddenStates* original, const DeviceStage& source) {
   const Stage& stage = source.stage;
   const bool follows = recipe_.follows_in(stage);
-  // After an ungated GELU a fit was measured to add more error than it takes away.
-  const bool is_after_gelu =
-      stage.after == Then::activate && !model_.mlp.gated && model_.mlp.activation != Activation::relu;
-  if (!follows && (!recipe_.refits || !inputs_.grid.rounds() || is_after_gelu)) return;
   const bool closes = stage.then == Then::add_to_residual;
   StageWeights weights =
       closes ? unpack(worker_.backend, source, states.forward().compute_type()) : StageWeights{source.vectors};
   weights.inputs = inputs_;
-  pull_ = states.pull(stage, weights, follows ? original : nullptr, recipe_.sink_weight);
+  pull_ = sum_cross_covariance(states, stage, weights, follows ? original : nullptr, recipe_.sink_weight);
   strength_ = !follows ? kStrengthOfRefit : closes ? kStrengthOnResidual : kStrengthOnInputs;
   meter_.charge(kFollow);
   sum_over_ranks(worker_, pull_, false);
@@ -146,7 +155,9 @@ void StageSolver::equalize(const DeviceStage& source) {
 }
 
 DeviceStage StageSolver::solve(const DeviceStage& source, WeightForm form) {
-  if (recipe_.equalizes() && factor_) equalize(source);  // while all ranks still have the same weights
+  factor(source.stage, form);
+  // First, while all ranks still have the same weights. Nothing could make up for scales on the head.
+  if (recipe_.equalizes() && factor_ && source.stage.layer < model_.layers) equalize(source);
   follow(source, !form.grid);
   if (!form.grid) return source;
 

@@ -13,23 +13,21 @@ class StageSolver {
   StageSolver(Worker worker, Communicator& solvers, const Architecture& model, const Recipe& recipe, PhaseMeter& meter)
       : worker_(worker), solvers_{worker.backend, solvers}, model_(model), recipe_(recipe), meter_(meter) {}
 
-  /// For a recipe that rounds inputs: chooses their steps and their levels.
-  void settle_inputs(HiddenStates& states, const DeviceStage& source, WeightForm form);
-  /// Unless the last stage's factor serves.
-  void sum_hessian(HiddenStates& states, const Stage& stage, const DeviceMatrix& vectors);
-  void factor(const Stage& stage, WeightForm form);
-  /// How far the stage's inputs are from those in the `original` model, or without one from what they were before they
-  /// were rounded. Only where the recipe makes up for that.
-  void sum_pull(HiddenStates& states, HiddenStates* original, const DeviceStage& source);
-
-  /// Changes the weights by that pull. With `all_outputs` false, only for the outputs that this rank is about to round.
-  void follow(const DeviceStage& source, bool all_outputs);
-  /// Follows, too. Without a grid, nothing is rounded.
+  /// Sums all that the solve needs over the tokens of `states`: the Hessian, unless the last stage's serves, and as the
+  /// recipe asks, the sizes of the inputs and their drift from those of the `original` model.
+  void calibrate(HiddenStates& states, HiddenStates* original, IncomingStage& source, WeightForm form);
+  /// Factors the Hessian, corrects the source's weights for the drift, and rounds them if `form` has a grid.
   DeviceStage solve(const DeviceStage& source, WeightForm form);
   /// Gives up the factor, unless the layer's next stage has the same input. Returns the damping that it needed.
   float finish(const Stage* next);
 
  private:
+  void settle_inputs(HiddenStates& states, const DeviceStage& source, WeightForm form);
+  [[nodiscard]] bool corrects_drift(const Stage& stage) const;
+  void sum_drift(HiddenStates& states, HiddenStates* original, const DeviceStage& source);
+  void factor(const Stage& stage, WeightForm form);
+  /// With `all_outputs` false, only in the outputs that this rank is about to round.
+  void follow(const DeviceStage& source, bool all_outputs);
   void equalize(const DeviceStage& source);
 
   Worker worker_;

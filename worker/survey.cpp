@@ -6,6 +6,13 @@
 namespace gptq {
 namespace {
 
+/// A stage's own loss is measured on exact inputs, so there is no drift to correct.
+Recipe for_weights_alone(Recipe recipe) {
+  recipe.inputs = {};
+  recipe.refits = recipe.follows = false;
+  return recipe;
+}
+
 class Survey {
  public:
   Survey(Worker worker, const QuantizeJob& job, const SurveySamples& samples, const Placement& placement,
@@ -17,8 +24,9 @@ class Survey {
         rotation_(Rotation::of(worker.backend, job.model, job.form)),
         streams_(open_streams(worker, job.model, compute_, samples.streams(job.recipe), placement)),
         trial_(worker, job.model, compute_, samples.untouched, placement, {.precision = job.recipe.precision}),
-        solver_(worker, worker.ranks, job.model, job.recipe, unused_meter_),
-        units_in_layer_(std::ssize(units_of(job.model.with_layers(1)))) {}
+        recipe_(for_weights_alone(job.recipe)),
+        solver_(worker, worker.ranks, job.model, recipe_, unused_meter_),
+        units_(units_of(job.model)) {}
 
   std::vector<double> run() {
     start_streams(streams_, links_.first_layer, links_.waypoints, job_.form.type, links_.feed, rotation_);
@@ -35,18 +43,17 @@ class Survey {
   // Up to its own unit's layer a probe would be as the untouched one, so it starts there.
   void survey_layer(Index layer) {
     // Counted from the end, so that a rehearsal's few layers run all of them.
-    const Index end = std::ssize(probes().samples()) - (job_.model.layers - 1 - layer) * units_in_layer_;
-    Index own = end - units_in_layer_;
+    const auto of_layer = std::ranges::equal_range(units_, layer, {}, &Unit::layer);
+    const Index end = std::ssize(probes().samples()) - (units_.end() - of_layer.end());
+    Index own = end - std::ssize(of_layer);
     copy_residual(untouched(), probes(), {own, end});
     const std::vector<Stage> stages = job_.model.stages(layer);
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      const Stage& stage = stages[i];
-      const DeviceStage source = receive(stage);
-      solver_.sum_hessian(calibration(), stage, source.vectors);
-      solver_.factor(stage, job_.form.at(layer, i));
-      const DeviceStage result = solver_.solve(source, job_.form.at(layer, i));
-      solver_.finish(i + 1 < stages.size() ? &stages[i + 1] : nullptr);
-
+    for (const Stage& stage : stages) {
+      IncomingStage incoming(worker_, links_.feed, stage, {job_.form.type}, rotation_);
+      solver_.calibrate(calibration(), nullptr, incoming, job_.form.of(stage));
+      const DeviceStage source = incoming.take();
+      const DeviceStage result = solver_.solve(source, job_.form.of(stage));
+      solver_.finish(stage.index + 1 < stages.size() ? &stages[stage.index + 1] : nullptr);
       const StageWeights original = unpack(worker_.backend, source, compute_);
       const StageWeights changed = unpack(worker_.backend, result, compute_);
       if (stage.is_router()) copy_residual(untouched(), trial_, {0, worker_.ranks.size()});
@@ -66,7 +73,9 @@ class Survey {
   }
 
   std::vector<double> losses() {
-    const StageWeights head = unpack(worker_.backend, receive(job_.model.head()), compute_);
+    const StageWeights head =
+        unpack(worker_.backend,
+               IncomingStage(worker_, links_.feed, job_.model.head(), {job_.form.type}, rotation_).take(), compute_);
     Logits logits(worker_.backend, job_.model, probes(), head);
     // Every probe is compared with these, so they are all kept if they take no more room than the head.
     const Index length = longest_of(probes().samples());
@@ -93,10 +102,6 @@ class Survey {
     target.finish();
   }
 
-  DeviceStage receive(const Stage& stage) {
-    return IncomingStage(worker_, links_.feed, stage, {job_.form.type}, rotation_).take();
-  }
-
   // As in SurveySamples::streams.
   HiddenStates& calibration() { return streams_[0].value(); }
   HiddenStates& probes() { return streams_[1].value(); }
@@ -111,22 +116,22 @@ class Survey {
   /// An expert's products mix the samples, so a mixture's probe runs here, and then takes its place among the others.
   HiddenStates trial_;
   PhaseMeter unused_meter_;
+  Recipe recipe_;
   StageSolver solver_;
-  Index units_in_layer_;
+  std::vector<Unit> units_;
 };
 
 }  // namespace
 
 std::vector<Unit> units_of(const Architecture& model) {
-  const std::vector<Stage> stages = model.stages();
   std::vector<Unit> units;
-  for (Index layer = 0; layer < model.layers; ++layer) {
-    for (Index i = 0; i < std::ssize(stages); ++i) {
-      if (stages[i].is_router()) continue;
-      if (!stages[i].is_expert() || stages[i - 1].is_router()) units.push_back({layer, {i, i}});
-      ++units.back().stages.end;
-      units.back().weights += stages[i].weights();
-    }
+  for (const Stage& stage : model.all_stages()) {
+    if (stage.is_router()) continue;
+    const auto index = static_cast<Index>(stage.index);
+    if (!stage.is_expert() || (stage.expert == 0 && stage.after == Then::route))
+      units.push_back({stage.layer, {index, index}});
+    ++units.back().stages.end;
+    units.back().weights += stage.weights();
   }
   return units;
 }

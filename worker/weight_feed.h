@@ -33,6 +33,7 @@ class IncomingStage {
   IncomingStage(Worker worker, WeightFeed& feed, const Stage& stage, WeightForm form,
                 const std::optional<Rotation>& rotation = {});
 
+  [[nodiscard]] const Stage& stage() const { return tensors_.stage; }
   [[nodiscard]] const DeviceMatrix& vectors() const { return tensors_.vectors; }
 
   /// Waits for the matrix.

@@ -9,6 +9,15 @@ Architecture describe_bloom(const Config& config) {
                                       /*by_group=*/true);
   const bool tied = config.flag("tie_word_embeddings", true);
   const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
+  const Attention attention{.modules = {.norm = "input_layernorm",
+                                        .in = {{"self_attention.query_key_value", 3 * hidden, true}},
+                                        .out = {"self_attention.dense", hidden, true}},
+                            .heads = heads,
+                            .alibi = Alibi::after_scaling};
+  const Mlp mlp{.modules = {.norm = "post_attention_layernorm",
+                            .in = {{"mlp.dense_h_to_4h", 4 * hidden, true}},
+                            .out = {"mlp.dense_4h_to_h", hidden, true}},
+                .activation = Activation::gelu_tanh};
   return {
       .layers = config.size(config.has("n_layer") ? "n_layer" : "num_hidden_layers"),
       .hidden = hidden,
@@ -22,15 +31,7 @@ Architecture describe_bloom(const Config& config) {
       .tied = tied,
       .input = {.norm = "transformer.word_embeddings_layernorm"},
       .norm = {NormKind::layer, epsilon},
-      .attention = {.modules = {.norm = "input_layernorm",
-                                .in = {{"self_attention.query_key_value", 3 * hidden, true}},
-                                .out = {"self_attention.dense", hidden, true}},
-                    .heads = heads,
-                    .alibi = Alibi::after_scaling},
-      .mlp = {.modules = {.norm = "post_attention_layernorm",
-                          .in = {{"mlp.dense_h_to_4h", 4 * hidden, true}},
-                          .out = {"mlp.dense_4h_to_h", hidden, true}},
-              .activation = Activation::gelu_tanh},
+      .kinds = {{.branches = {attention, mlp}}},
   };
 }
 

@@ -52,6 +52,18 @@ Architecture describe_falcon(const Config& config) {
   const Activation activation = read_activation(config, "activation", "gelu");
   const bool tied = config.flag("tie_word_embeddings", true);
   const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
+  const Attention attention{.modules = {.norm = two_norms ? "ln_attn" : "input_layernorm",
+                                        .in = {{"self_attention.query_key_value", layout.width(), bias}},
+                                        .out = {"self_attention.dense", hidden, bias}},
+                            .heads = layout,
+                            .rotary = rotary,
+                            .alibi = alibi ? std::optional(Alibi::before_scaling) : std::nullopt};
+  const Mlp mlp{.modules = {.norm = two_norms  ? "ln_mlp"
+                                    : parallel ? "input_layernorm"
+                                               : "post_attention_layernorm",
+                            .in = {{"mlp.dense_h_to_4h", inner, bias}},
+                            .out = {"mlp.dense_4h_to_h", hidden, bias}},
+                .activation = activation};
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -64,19 +76,7 @@ Architecture describe_falcon(const Config& config) {
                 .head = "lm_head"},
       .tied = tied,
       .norm = {NormKind::layer, epsilon},
-      .residual = parallel ? Residual::parallel : Residual::sequential,
-      .attention = {.modules = {.norm = two_norms ? "ln_attn" : "input_layernorm",
-                                .in = {{"self_attention.query_key_value", layout.width(), bias}},
-                                .out = {"self_attention.dense", hidden, bias}},
-                    .heads = layout,
-                    .rotary = rotary,
-                    .alibi = alibi ? std::optional(Alibi::before_scaling) : std::nullopt},
-      .mlp = {.modules = {.norm = two_norms  ? "ln_mlp"
-                                  : parallel ? "input_layernorm"
-                                             : "post_attention_layernorm",
-                          .in = {{"mlp.dense_h_to_4h", inner, bias}},
-                          .out = {"mlp.dense_4h_to_h", hidden, bias}},
-              .activation = activation},
+      .kinds = {{.branches = {attention, mlp}, .residual = parallel ? Residual::parallel : Residual::sequential}},
   };
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "model/architecture.h"
@@ -25,6 +26,7 @@ Architecture describe_phi3(const Config& config);
 Architecture describe_qwen2(const Config& config);
 Architecture describe_qwen3(const Config& config);
 Architecture describe_qwen3_moe(const Config& config);
+Architecture describe_smollm3(const Config& config);
 Architecture describe_t5(const Config& config);
 
 Config modernize_falcon(const Config& config);
@@ -37,8 +39,20 @@ Activation read_activation(const Config& config, const std::string& key, const s
 /// Heads that share the width evenly, each with its own key and value.
 HeadLayout even_heads(const Config& config, const std::string& key, Index hidden, bool by_group);
 
-/// `sliding_window`, in the layers that `layer_types` names, or else in those for which `usually` holds.
-Architecture::Attention::Window read_window(const Config& config, Index layers,
-                                            const std::function<bool(Index)>& usually);
+/// A list of whole numbers, which is empty if the config has none.
+std::vector<Index> read_numbers(const Config& config, const std::string& key);
+
+/// The branch of one type, in a model whose layers are still all alike.
+template <class Type>
+Type& only(Architecture& model) {
+  return *model.branches<Type>().begin();
+}
+
+/// Gives `sliding_window` to the layers that `layer_types` names, or without that list to those where `usually` holds.
+void add_window(Architecture& model, const Config& config, const std::function<bool(Index)>& usually);
+
+/// Replaces the gated MLP of some layers with experts of the width `inner`. `names` are an expert's gate, up and down.
+void use_experts(Architecture& model, const Router& router, Index inner, const std::array<std::string, 3>& names,
+                 const std::function<bool(Index)>& in_layer);
 
 }  // namespace gptq

@@ -17,12 +17,14 @@ Architecture describe_gemma(const Config& config, Index period) {
   model.input.scale = std::sqrt(static_cast<float>(model.hidden));
   model.norm.weight_offset = 1;
   model.logit_cap = static_cast<float>(full.positive("final_logit_softcapping", 0));
-  model.attention.modules.closing_norm = "post_attention_layernorm";
-  model.attention.scale = static_cast<float>(1 / std::sqrt(full.positive("query_pre_attn_scalar", 256)));
-  model.attention.window = read_window(full, model.layers, [&](Index layer) { return (layer + 1) % period != 0; });
-  model.mlp.modules.norm = "pre_feedforward_layernorm";
-  model.mlp.modules.closing_norm = "post_feedforward_layernorm";
-  model.mlp.activation = read_activation(full, "hidden_activation", "gelu_pytorch_tanh");
+  Attention& attention = only<Attention>(model);
+  attention.modules.closing_norm = "post_attention_layernorm";
+  attention.scale = static_cast<float>(1 / std::sqrt(full.positive("query_pre_attn_scalar", 256)));
+  Mlp& mlp = only<Mlp>(model);
+  mlp.modules.norm = "pre_feedforward_layernorm";
+  mlp.modules.closing_norm = "post_feedforward_layernorm";
+  mlp.activation = read_activation(full, "hidden_activation", "gelu_pytorch_tanh");
+  add_window(model, full, [&](Index layer) { return (layer + 1) % period != 0; });
   return model;
 }
 
@@ -32,7 +34,8 @@ Architecture describe_gemma2(const Config& config) {
   const Config full = with_defaults(
       config, {{"max_position_embeddings", 8192}, {"final_logit_softcapping", 30}, {"attn_logit_softcapping", 50}});
   Architecture model = describe_gemma(full, 2);
-  model.attention.score_cap = static_cast<float>(full.positive("attn_logit_softcapping", 0));
+  for (Attention& attention : model.branches<Attention>())
+    attention.score_cap = static_cast<float>(full.positive("attn_logit_softcapping", 0));
   return model;
 }
 
@@ -49,9 +52,12 @@ Architecture describe_gemma3_text(const Config& config) {
   if (kinds.has("rope_type")) config.refuse("rope_parameters", "but must be given for each kind of layer");
 
   Architecture model = describe_gemma({global, config.source()}, config.size("sliding_window_pattern", 6));
-  model.attention.window.rotary = read_rotary({local, config.source()}, model.attention.heads.head_size, model.context);
-  model.attention.query_norm = "self_attn.q_norm";
-  model.attention.key_norm = "self_attn.k_norm";
+  for (Attention& attention : model.branches<Attention>()) {
+    if (attention.window > 0)
+      attention.rotary = read_rotary({local, config.source()}, attention.heads.head_size, model.context);
+    attention.query_norm = "self_attn.q_norm";
+    attention.key_norm = "self_attn.k_norm";
+  }
   return model;
 }
 

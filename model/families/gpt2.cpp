@@ -11,6 +11,11 @@ Architecture describe_gpt2(const Config& config) {
   const Activation activation = read_activation(config, "activation_function", "gelu_new");
   const bool tied = config.flag("tie_word_embeddings", true);
   const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
+  const Attention attention{
+      .modules = {.norm = "ln_1", .in = {{"attn.c_attn", 3 * hidden, true}}, .out = {"attn.c_proj", hidden, true}},
+      .heads = heads};
+  const Mlp mlp{.modules = {.norm = "ln_2", .in = {{"mlp.c_fc", inner, true}}, .out = {"mlp.c_proj", hidden, true}},
+                .activation = activation};
   return {
       .layers = config.size("n_layer"),
       .hidden = hidden,
@@ -25,12 +30,7 @@ Architecture describe_gpt2(const Config& config) {
       .stores_transposed = true,
       .input = {.positions = "transformer.wpe"},
       .norm = {NormKind::layer, epsilon},
-      .attention = {.modules = {.norm = "ln_1",
-                                .in = {{"attn.c_attn", 3 * hidden, true}},
-                                .out = {"attn.c_proj", hidden, true}},
-                    .heads = heads},
-      .mlp = {.modules = {.norm = "ln_2", .in = {{"mlp.c_fc", inner, true}}, .out = {"mlp.c_proj", hidden, true}},
-              .activation = activation},
+      .kinds = {{.branches = {attention, mlp}}},
   };
 }
 

@@ -15,6 +15,15 @@ Architecture describe_gpt_neox(const Config& config) {
   const bool tied = config.flag("tie_word_embeddings", false);
   const auto epsilon = static_cast<float>(config.positive("layer_norm_eps", 1e-5));
   const bool parallel = config.flag("use_parallel_residual", true);
+  const Attention attention{.modules = {.norm = "input_layernorm",
+                                        .in = {{"attention.query_key_value", 3 * hidden, bias}},
+                                        .out = {"attention.dense", hidden, bias}},
+                            .heads = heads,
+                            .rotary = rotary};
+  const Mlp mlp{.modules = {.norm = "post_attention_layernorm",
+                            .in = {{"mlp.dense_h_to_4h", inner, true}},
+                            .out = {"mlp.dense_4h_to_h", hidden, true}},
+                .activation = activation};
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -27,16 +36,7 @@ Architecture describe_gpt_neox(const Config& config) {
                 .head = "embed_out"},
       .tied = tied,
       .norm = {NormKind::layer, epsilon},
-      .residual = parallel ? Residual::parallel : Residual::sequential,
-      .attention = {.modules = {.norm = "input_layernorm",
-                                .in = {{"attention.query_key_value", 3 * hidden, bias}},
-                                .out = {"attention.dense", hidden, bias}},
-                    .heads = heads,
-                    .rotary = rotary},
-      .mlp = {.modules = {.norm = "post_attention_layernorm",
-                          .in = {{"mlp.dense_h_to_4h", inner, true}},
-                          .out = {"mlp.dense_4h_to_h", hidden, true}},
-              .activation = activation},
+      .kinds = {{.branches = {attention, mlp}, .residual = parallel ? Residual::parallel : Residual::sequential}},
   };
 }
 

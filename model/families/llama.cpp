@@ -15,6 +15,18 @@ Architecture describe_llama(const Config& config) {
   const Activation activation = read_activation(config, "hidden_act", "silu");
   const bool tied = config.flag("tie_word_embeddings", false);
   const auto epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
+  const Attention attention{.modules = {.norm = "input_layernorm",
+                                        .in = {{"self_attn.q_proj", heads * head_size, attention_bias},
+                                               {"self_attn.k_proj", kv_heads * head_size, attention_bias},
+                                               {"self_attn.v_proj", kv_heads * head_size, attention_bias}},
+                                        .out = {"self_attn.o_proj", hidden, attention_bias}},
+                            .heads = {heads, kv_heads, head_size},
+                            .rotary = rotary};
+  const Mlp mlp{.modules = {.norm = "post_attention_layernorm",
+                            .in = {{"mlp.gate_proj", inner, mlp_bias}, {"mlp.up_proj", inner, mlp_bias}},
+                            .out = {"mlp.down_proj", hidden, mlp_bias}},
+                .activation = activation,
+                .gated = true};
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -27,19 +39,7 @@ Architecture describe_llama(const Config& config) {
                 .head = "lm_head"},
       .tied = tied,
       .norm = {NormKind::rms, epsilon},
-      .residual = Residual::sequential,
-      .attention = {.modules = {.norm = "input_layernorm",
-                                .in = {{"self_attn.q_proj", heads * head_size, attention_bias},
-                                       {"self_attn.k_proj", kv_heads * head_size, attention_bias},
-                                       {"self_attn.v_proj", kv_heads * head_size, attention_bias}},
-                                .out = {"self_attn.o_proj", hidden, attention_bias}},
-                    .heads = {heads, kv_heads, head_size},
-                    .rotary = rotary},
-      .mlp = {.modules = {.norm = "post_attention_layernorm",
-                          .in = {{"mlp.gate_proj", inner, mlp_bias}, {"mlp.up_proj", inner, mlp_bias}},
-                          .out = {"mlp.down_proj", hidden, mlp_bias}},
-              .activation = activation,
-              .gated = true},
+      .kinds = {{.branches = {attention, mlp}}},
   };
 }
 

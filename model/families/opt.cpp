@@ -12,12 +12,20 @@ Architecture describe_opt(const Config& config) {
   if (has_final_norm && width != hidden)
     config.refuse("word_embed_proj_dim", "which is implemented only without a final norm");
   const auto branch = [&](const char* norm, std::vector<Linear> in, const char* out) {
-    return Branch{norms_first ? norm : "", std::move(in), {out, hidden, bias}, norms_first ? "" : norm};
+    return Modules{
+        norms_first ? norm : "", std::move(in), {out, hidden, bias}, norms_first ? "" : norm, Closing::residual};
   };
   const HeadLayout heads = even_heads(config, "num_attention_heads", hidden, /*by_group=*/false);
   const Index inner = config.size("ffn_dim");
   const Activation activation = read_activation(config, "activation_function", "relu");
   const bool tied = config.flag("tie_word_embeddings", true);
+  const Attention attention{
+      .modules = branch(
+          "self_attn_layer_norm",
+          {{"self_attn.q_proj", hidden, bias}, {"self_attn.k_proj", hidden, bias}, {"self_attn.v_proj", hidden, bias}},
+          "self_attn.out_proj"),
+      .heads = heads};
+  const Mlp mlp{.modules = branch("final_layer_norm", {{"fc1", inner, bias}}, "fc2"), .activation = activation};
   return {
       .layers = config.size("num_hidden_layers"),
       .hidden = hidden,
@@ -35,14 +43,7 @@ Architecture describe_opt(const Config& config) {
                 .positions = "model.decoder.embed_positions",
                 .first_position = 2},
       .norm = {NormKind::layer, 1e-5F},
-      .closing = Closing::residual,
-      .attention = {.modules = branch("self_attn_layer_norm",
-                                      {{"self_attn.q_proj", hidden, bias},
-                                       {"self_attn.k_proj", hidden, bias},
-                                       {"self_attn.v_proj", hidden, bias}},
-                                      "self_attn.out_proj"),
-                    .heads = heads},
-      .mlp = {.modules = branch("final_layer_norm", {{"fc1", inner, bias}}, "fc2"), .activation = activation},
+      .kinds = {{.branches = {attention, mlp}}},
   };
 }
 

@@ -1,5 +1,4 @@
 #include <array>
-#include <map>
 
 #include "kernels/error.h"
 #include "model/families/families.h"
@@ -33,6 +32,7 @@ constexpr std::array kFamilies{
     Family{"qwen3_moe", describe_qwen3_moe, "sliding_window num_local_experts num_experts"},
     Family{"RefinedWeb", describe_falcon, "", modernize_falcon},
     Family{"RefinedWebModel", describe_falcon, "", modernize_falcon},
+    Family{"smollm3", describe_smollm3, "sliding_window no_rope_layers"},
     Family{"t5", describe_t5, "is_encoder_decoder"},
 };
 
@@ -93,68 +93,28 @@ void read_output(const Config& config, bool has_side_head, Architecture& model) 
 }
 
 void check_sizes(const Config& config, const Architecture& model) {
-  constexpr Index kMostLayers = 4096;
   constexpr Index kMostExperts = 1024;
   constexpr Index kWidest = Index{1} << 20;
-  const HeadLayout& heads = model.attention.heads;
-  if (heads.heads % heads.kv_heads != 0) {
-    throw InputError("{}: {} key-value heads do not divide {} attention heads", config.source(), heads.kv_heads,
-                     heads.heads);
+  for (const Attention& attention : model.branches<Attention>()) {
+    const HeadLayout& heads = attention.heads;
+    if (heads.heads % heads.kv_heads != 0) {
+      throw InputError("{}: {} key-value heads do not divide {} attention heads", config.source(), heads.kv_heads,
+                       heads.heads);
+    }
+    if (heads.head_size == 0) throw InputError("{}: the head size comes to 0", config.source());
   }
-  if (heads.head_size == 0) throw InputError("{}: the head size comes to 0", config.source());
-  const auto& mixture = model.mlp.mixture;
-  if (mixture.chosen > mixture.experts || mixture.experts > kMostExperts) {
-    throw InputError("{}: {} of {} experts cannot be chosen; there may be up to {}", config.source(), mixture.chosen,
-                     mixture.experts, kMostExperts);
+  if (const Router router = model.largest_router(); router.chosen > router.experts || router.experts > kMostExperts) {
+    throw InputError("{}: {} of {} experts cannot be chosen; there may be up to {}", config.source(), router.chosen,
+                     router.experts, kMostExperts);
   }
   const auto too_wide = [](const Stage& stage) { return std::max(stage.inputs, stage.outputs()) > kWidest; };
-  if (model.layers > kMostLayers || std::ranges::any_of(model.stages(), too_wide)) {
+  if (model.layers > kMostLayers || std::ranges::any_of(model.distinct_stages(), too_wide)) {
     throw InputError("{}: the model is past the limits of {} layers and a width of {}", config.source(), kMostLayers,
                      kWidest);
   }
 }
 
 }  // namespace
-
-Config with_defaults(const Config& config, const OrderedJson& defaults) {
-  OrderedJson values = defaults;
-  values.update(config.values());
-  return {values, config.source()};
-}
-
-HeadLayout even_heads(const Config& config, const std::string& key, Index hidden, bool by_group) {
-  const Index heads = config.size(key);
-  if (hidden % heads != 0) config.refuse(key, "which does not divide the model's width");
-  return {heads, heads, hidden / heads, by_group};
-}
-
-Architecture::Attention::Window read_window(const Config& config, Index layers,
-                                            const std::function<bool(Index)>& usually) {
-  if (!config.has("sliding_window")) return {};
-  Architecture::Attention::Window window{config.size("sliding_window")};
-  const OrderedJson types = config.values().value("layer_types", OrderedJson());
-  if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers))
-    config.refuse("layer_types", "but must have one entry for each layer");
-  for (Index layer = 0; layer < layers; ++layer) {
-    if (!types.is_null() && types[layer] != "sliding_attention" && types[layer] != "full_attention")
-      config.refuse("layer_types", "which has a kind that is not implemented");
-    window.in_layer.push_back(types.is_null() ? usually(layer) : types[layer] == "sliding_attention");
-  }
-  return window;
-}
-
-Activation read_activation(const Config& config, const std::string& key, const std::string& otherwise) {
-  static const std::map<std::string, Activation> known{{"gelu", Activation::gelu},
-                                                       {"gelu_new", Activation::gelu_tanh},
-                                                       {"gelu_pytorch_tanh", Activation::gelu_tanh},
-                                                       {"gelu_fast", Activation::gelu_tanh},
-                                                       {"relu", Activation::relu},
-                                                       {"silu", Activation::silu},
-                                                       {"swish", Activation::silu}};
-  const auto found = known.find(config.text(key, otherwise));
-  if (found == known.end()) config.refuse(key, "which is not an implemented activation function");
-  return found->second;
-}
 
 Config modernized(const Config& config) {
   const Family& family = family_of(config);

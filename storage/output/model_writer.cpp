@@ -32,14 +32,13 @@ TensorTable ModelWriter::layer_tensors(Index layer) const {
   TensorTable tensors;
   for (auto entry = all.lower_bound(prefix); entry != all.end() && entry->first.starts_with(prefix); ++entry)
     tensors.insert(*entry);
-  const std::vector<Stage> stages = source_.model().stages();
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    const auto grid = form_.at(layer, i).grid;
+  for (const Stage& stage : source_.model().stages(layer)) {
+    const auto grid = form_.of(stage).grid;
     if (!grid) continue;
-    for (const Linear& linear : stages[i].linears) {
+    for (const Linear& linear : stage.linears) {
       const std::string module = prefix + linear.name;
       tensors.erase(module + ".weight");
-      tensors.merge(format_->tensors({module, stages[i].inputs, linear.outputs, *grid}));
+      tensors.merge(format_->tensors({module, stage.inputs, linear.outputs, *grid}));
       if (format_->name() == "gptq" && tensors.contains(module + ".bias"))
         tensors[module + ".bias"] = TensorInfo::of(DType::f16, {linear.outputs});
     }
@@ -98,10 +97,10 @@ void ModelWriter::write_floats(const std::string& name, HostView matrix) {
 void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten) {
   const Stage& stage = tensors.stage;
   const Architecture& model = source_.model();
-  for (const NamedVector& vector : model.vectors_of(stage)) {
-    if (!vector.name.starts_with(prefix) ||
-        !(vector.is_bias || (rewritten && vector.place.end <= stage.part(kNormBias).end)))
-      continue;
+  for (const SmallTensor& vector : stage.small_tensors) {
+    const bool may_differ =
+        vector.part == kBias || (rewritten && (vector.part == kNormWeight || vector.part == kNormBias));
+    if (vector.name.empty() || !may_differ) continue;
     const HostView values = tensors.vectors.col_block(vector.place);
     for (float& value : values.span<float>()) value -= vector.offset;
     write_floats(vector.name, values);

@@ -86,19 +86,16 @@ std::map<std::optional<Grid>, std::vector<std::string>> targets_by_grid(const Ar
                                                                         const ModelForm& form) {
   const std::string layers = escape_dots(
       model.is_encoder() ? model.names.layers : model.names.layers.substr(model.names.layers.rfind('.') + 1));
-  std::map<std::optional<Grid>, std::vector<std::string>> targets;
-  bool has_experts = false;
-  for (const auto& [index, stage] : std::views::enumerate(model.stages())) {
-    if (stage.is_expert() && std::exchange(has_experts, true)) continue;  // a layer's experts are all alike
-    std::map<std::optional<Grid>, std::vector<Index>> numbers;
-    for (Index layer = 0; layer < model.layers; ++layer) numbers[form.at(layer, index).grid].push_back(layer);
-    for (const auto& [grid, some] : numbers) {
-      const std::string prefix = fmt::format(R"(re:(.*\.)?{}\.({})\.)", layers, fmt::join(some, "|"));
-      if (stage.is_expert()) targets[grid].push_back(prefix + kExpertsPattern);
-      for (std::size_t i = 0; i < stage.linears.size() && !stage.is_expert(); ++i)
-        targets[grid].push_back(prefix + escape_dots(stage.linears[i].name) + '$');
+  std::map<std::pair<std::optional<Grid>, std::string>, std::set<Index>> layers_of_module;
+  for (const Stage& stage : model.all_stages()) {
+    for (const Linear& linear : stage.linears) {
+      const std::string module = stage.is_expert() ? kExpertsPattern : escape_dots(linear.name) + '$';
+      layers_of_module[{form.of(stage).grid, module}].insert(stage.layer);
     }
   }
+  std::map<std::optional<Grid>, std::vector<std::string>> targets;
+  for (const auto& [key, numbers] : layers_of_module)
+    targets[key.first].push_back(fmt::format(R"(re:(.*\.)?{}\.({})\.{})", layers, fmt::join(numbers, "|"), key.second));
   return targets;
 }
 
@@ -157,7 +154,7 @@ class CompressedTensorsFormat final : public PackedFormat {
     targets.erase(std::nullopt);
     // transformers renames some heads and routers as it loads them.
     std::set<std::string> in_floats{model.names.head, "lm_head", model.score_head.name};
-    if (model.mlp.mixture.experts > 0) in_floats.insert(R"(re:.*\.gate$)");
+    if (model.largest_router().experts > 0) in_floats.insert(R"(re:.*\.gate$)");
     for (const std::string& tower : model.names.towers) in_floats.insert(fmt::format("re:.*{}.*", tower));
     in_floats.erase("");
     ignored.insert_range(ignored.begin(), in_floats);

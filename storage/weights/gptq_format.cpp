@@ -1,6 +1,7 @@
 // The format of AutoGPTQ and GPTQModel. What is written is version 1, which stores each zero point less one.
 
 #include <ranges>
+#include <set>
 
 #include "kernels/error.h"
 #include "kernels/host_math.h"
@@ -64,22 +65,18 @@ class GptqFormat final : public PackedFormat {
 
   [[nodiscard]] OrderedJson config(const Architecture& model, const ModelForm& form) const override {
     const Grid usual = form.usual_grid(model).value();
-    const std::vector<Stage> stages = model.stages();
     auto modules = OrderedJson::array();
     OrderedJson rules;
     // vLLM finds the modules of the list below in a tower too.
     for (const std::string& tower : model.names.towers) rules[fmt::format("-:.*{}.*", tower)] = OrderedJson::object();
-    for (std::size_t i = 0; i < stages.size(); ++i) {
-      if (form.ever_quantizes(i)) {
-        auto& names = modules.emplace_back(OrderedJson::array());
-        for (const Linear& linear : stages[i].linears) names.push_back(linear.name);
-      }
-      for (Index layer = 0; layer < model.layers; ++layer) {
-        const auto grid = form.at(layer, i).grid;
-        if (grid == usual || stages[i].is_router()) continue;
-        rules[(grid ? "+:" : "-:") + pattern_of(model.prefix(layer), stages[i])] =
-            grid ? OrderedJson{{"bits", grid->bits}} : OrderedJson::object();
-      }
+    std::set<std::string> listed;
+    for (const Stage& stage : model.all_stages()) {
+      const auto grid = form.of(stage).grid;
+      if (grid && listed.insert(stage.linears.front().name).second)
+        modules.push_back(std::ranges::to<std::vector>(stage.linears | std::views::transform(&Linear::name)));
+      if (grid == usual || stage.is_router()) continue;
+      rules[(grid ? "+:" : "-:") + pattern_of(model.prefix(stage.layer), stage)] =
+          grid ? OrderedJson{{"bits", grid->bits}} : OrderedJson::object();
     }
     OrderedJson settings{{"quant_method", "gptq"},
                          {"bits", usual.bits},

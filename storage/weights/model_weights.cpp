@@ -108,8 +108,10 @@ std::optional<Grid> ModelWeights::grid_of(const Stage& stage) const {
 
 std::optional<Grid> ModelWeights::expect_stage(const Stage& stage) {
   const auto grid = grid_of(stage);
-  for (const NamedVector& vector : model_.vectors_of(stage)) {
-    if (!vector.is_bias || (store_.has(vector.name) && (vector.is_allowed || grid)))
+  for (const SmallTensor& vector : stage.small_tensors) {
+    if (vector.name.empty()) continue;
+    // Some models have only a part of the biases that their config allows.
+    if (vector.part != kBias || (store_.has(vector.name) && (vector.is_allowed || grid)))
       expect(vector.name, TensorInfo::of(DType::f32, vector.shape));
   }
   const bool in_layer = stage.layer < model_.layers;
@@ -162,7 +164,7 @@ void ModelWeights::read_rows(const Stage& embedding, std::span<const Token> rows
 void ModelWeights::read_vectors(const Stage& stage, HostView target) const {
   std::ranges::fill(target.span<float>(), 0.0F);
   std::ranges::fill(part_of(target, stage, kSteps).span<float>(), 1.0F);
-  for (const NamedVector& vector : model_.vectors_of(stage)) {
+  for (const SmallTensor& vector : stage.small_tensors) {
     if (!expected_.contains(vector.name)) continue;
     store_.read(vector.name, 0, target.col_block(vector.place));
     for (float& value : target.col_block(vector.place).span<float>()) {

@@ -11,7 +11,7 @@ namespace {
 std::vector<int> dividing_group_sizes(const Architecture& model) {
   std::vector<int> sizes;
   for (const int size : {128, 64, 32}) {
-    if (std::ranges::all_of(model.stages(), [&](const Stage& stage) { return stage.inputs % size == 0; }))
+    if (std::ranges::all_of(model.distinct_stages(), [&](const Stage& stage) { return stage.inputs % size == 0; }))
       sizes.push_back(size);
   }
   sizes.push_back(kPerRow);
