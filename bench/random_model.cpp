@@ -3,10 +3,10 @@
 #include <cmath>
 #include <random>
 
-#include "kernels/host_math.h"
-#include "model/architecture.h"
-#include "storage/weights/model_weights.h"
-#include "storage/weights/safetensors.h"
+#include "kernels/core/host_math.h"
+#include "model/description/architecture.h"
+#include "storage/tensors/model_weights.h"
+#include "storage/tensors/safetensors.h"
 
 namespace gptq {
 namespace {

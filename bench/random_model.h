@@ -1,7 +1,7 @@
 #pragma once
 
-#include "model/config.h"
-#include "storage/file.h"
+#include "model/description/config.h"
+#include "storage/io/file.h"
 
 namespace gptq {
 

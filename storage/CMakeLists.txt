@@ -8,16 +8,16 @@ pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(gptq_storage STATIC
-  digest.cpp file.cpp folder_lock.cpp model_files.cpp
-  corpus/chats.cpp corpus/corpus.cpp corpus/data_sets.cpp corpus/lines.cpp corpus/records.cpp
-  corpus/protocols.cpp corpus/test_text.cpp corpus/token_stream.cpp corpus/tokenizer_files.cpp corpus/windows.cpp
+  checkpoint/checkpoint.cpp checkpoint/hdf5_file.cpp checkpoint/job_record.cpp
+  corpus/chats.cpp corpus/corpus.cpp corpus/data_sets.cpp corpus/lines.cpp corpus/protocols.cpp corpus/records.cpp
+  corpus/test_text.cpp corpus/token_stream.cpp corpus/tokenizer_files.cpp corpus/windows.cpp
+  export/manifest.cpp export/model_writer.cpp export/side_files.cpp
+  formats/compressed_tensors_format.cpp formats/compressed_tensors_groups.cpp formats/gptq_format.cpp
+  formats/packed_format.cpp
   hub/download.cpp hub/http.cpp hub/hub.cpp hub/snapshot.cpp
-  output/checkpoint.cpp output/hdf5_file.cpp output/job_record.cpp output/manifest.cpp output/model_writer.cpp
-  output/side_files.cpp
-  weights/compressed_tensors_format.cpp weights/compressed_tensors_groups.cpp
-  weights/gptq_format.cpp weights/model_weights.cpp weights/packed_format.cpp
-  weights/pickle.cpp weights/pytorch.cpp weights/safetensors.cpp
-  weights/tensor_info.cpp weights/tensor_store.cpp weights/zip.cpp)
+  io/digest.cpp io/file.cpp io/folder_lock.cpp io/model_files.cpp
+  tensors/model_weights.cpp tensors/pickle.cpp tensors/pytorch.cpp tensors/safetensors.cpp tensors/stored_matrix.cpp
+  tensors/tensor_info.cpp tensors/tensor_store.cpp tensors/zip.cpp)
 target_link_libraries(gptq_storage
   PUBLIC gptq_model spdlog::spdlog Threads::Threads
   PRIVATE Boost::headers CURL::libcurl hdf5::hdf5 OpenSSL::Crypto ZLIB::ZLIB PkgConfig::SENTENCEPIECE PkgConfig::XXHASH)

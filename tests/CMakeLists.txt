@@ -10,20 +10,27 @@ add_library(hung_disk MODULE support/hung_disk.cpp)
 target_compile_options(hung_disk PRIVATE -fno-sanitize=all)
 
 add_executable(gptq-dist-tests
-  support/files.cpp support/job.cpp support/local_hub.cpp support/program.cpp support/pytorch_writer.cpp fuzz/readers.cpp
-  chunk_store_test.cpp hosts_test.cpp memory_test.cpp pytorch_test.cpp
-  architecture_test.cpp bad_input_test.cpp conformance_test.cpp corpus_test.cpp forward_test.cpp hub_test.cpp
-  machine_test.cpp output_test.cpp quantize_test.cpp resume_test.cpp solver_test.cpp tokenizer_test.cpp
-  chat_test.cpp experts_test.cpp faults_test.cpp recipes_test.cpp report_test.cpp slurm_test.cpp weights_test.cpp
-  eval_test.cpp first_use_test.cpp protocols_test.cpp schemes_test.cpp library_limits_test.cpp spot_check_test.cpp
-  heads_test.cpp loaders_test.cpp output_folder_test.cpp verdict_test.cpp)
+  cluster/faults_test.cpp cluster/hosts_test.cpp cluster/slurm_test.cpp
+  fuzz/readers.cpp
+  program/bad_input_test.cpp program/eval_test.cpp program/experts_test.cpp program/first_use_test.cpp
+  program/heads_test.cpp program/loaders_test.cpp program/memory_test.cpp program/output_folder_test.cpp
+  program/quantize_test.cpp program/recipes_test.cpp program/report_test.cpp program/resume_test.cpp
+  program/schemes_test.cpp
+  support/files.cpp support/job.cpp support/local_hub.cpp support/program.cpp support/pytorch_writer.cpp
+  unit/coordinator/verdict_test.cpp
+  unit/kernels/conformance_test.cpp unit/kernels/library_limits_test.cpp unit/kernels/solver_test.cpp
+  unit/kernels/spot_check_test.cpp
+  unit/model/architecture_test.cpp unit/model/chat_test.cpp unit/model/forward_test.cpp unit/model/tokenizer_test.cpp
+  unit/storage/corpus_test.cpp unit/storage/hub_test.cpp unit/storage/output_test.cpp unit/storage/protocols_test.cpp
+  unit/storage/pytorch_test.cpp unit/storage/weights_test.cpp
+  unit/worker/chunk_store_test.cpp unit/worker/machine_test.cpp)
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
   GPTQ_CMAKE="${CMAKE_COMMAND}" GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}" GPTQ_HUNG_DISK="$<TARGET_FILE:hung_disk>"
   GPTQ_SHAPES="${PROJECT_SOURCE_DIR}/bench/shapes")
 # Optimizing the tests themselves takes longer than running them, but for the one that multiplies in Eigen.
 target_compile_options(gptq-dist-tests PRIVATE -O0)
-set_source_files_properties(solver_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(unit/kernels/solver_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(gptq-dist-tests PRIVATE
   gptq_coordinator gptq_random_model GTest::gmock_main Eigen3::Eigen hwy::hwy OpenSSL::Crypto ZLIB::ZLIB
   $<TARGET_NAME_IF_EXISTS:PkgConfig::HTTPLIB>)
@@ -31,7 +38,7 @@ set_target_properties(gptq-dist-tests PROPERTIES UNITY_BUILD ${GPTQ_UNITY} UNITY
 add_dependencies(gptq-dist-tests gptq-dist hung_disk)
 
 if(TARGET gptq-dist-nccl)
-  target_sources(gptq-dist-tests PRIVATE emulated_gpu_test.cpp)
+  target_sources(gptq-dist-tests PRIVATE program/emulated_gpu_test.cpp)
   add_subdirectory(cuda_emulator)
 endif()
 

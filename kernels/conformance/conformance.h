@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/backend.h"
+#include "kernels/core/backend.h"
 
 namespace gptq::conformance {
 

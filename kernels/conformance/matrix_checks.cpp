@@ -3,7 +3,7 @@
 #include <array>
 
 #include "kernels/conformance/reference.h"
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq::conformance {
 namespace {
@@ -126,7 +126,7 @@ void check_gram(Backend& backend) {
 }
 
 /// Rows and columns have sizes far apart, and each entry must be as good beside its own.
-void check_rough_multiply(Backend& backend) {
+void check_int16_multiply(Backend& backend) {
   Fixture fixture(backend);
   const auto size_of_line = [](Index line) { return std::ldexp(1.0, static_cast<int>(line % 5) * 8 - 16); };
   for (const auto& sizes : {std::array<Index, 3>{67, 290, 301}, {277, 65, 64}}) {
@@ -147,7 +147,7 @@ void check_rough_multiply(Backend& backend) {
                         .c = c,
                         .transpose_a = transposed,
                         .update = transposed ? Update::add : Update::assign,
-                        .precision = Precision::rough});
+                        .precision = Precision::int16});
       const Dense found = fixture.get(c);
       if (!std::isnan(found(7, 0))) throw Error("a rough product lost a NaN");
       fixture.expect(
@@ -163,14 +163,14 @@ void check_rough_multiply(Backend& backend) {
 }
 
 /// The largest codes throughout, which must not overflow a sum.
-void check_rough_gram(Backend& backend) {
+void check_int16_gram(Backend& backend) {
   constexpr Index kWidth = 403;
   Fixture fixture(backend);
   const auto column = [](Index j) { return static_cast<double>(j % 7 - 3) / 4; };
   const DeviceView h = fixture.blank(kWidth, kWidth);
   backend.zero(h);
   backend.accumulate_gram(fixture.put({601, kWidth, [&](Index /*token*/, Index j) { return column(j); }}), h,
-                          Precision::rough);
+                          Precision::int16);
   fixture.expect(h, {kWidth, kWidth, [&](Index i, Index j) { return j < i ? NAN : 601 * column(i) * column(j); }}, 1e-5,
                  "rough Gram matrix");
 }
@@ -235,9 +235,9 @@ std::vector<Check> matrix_checks() {
           {"add_column_squares", check_column_squares},
           {"multiply", check_multiply},
           {"multiply_exactly", check_exact_multiply},
-          {"multiply_roughly", check_rough_multiply},
+          {"multiply_in_int16", check_int16_multiply},
           {"accumulate_gram", check_gram},
-          {"accumulate_rough_gram", check_rough_gram},
+          {"accumulate_int16_gram", check_int16_gram},
           {"accumulate_long_gram", check_long_gram}};
 }
 

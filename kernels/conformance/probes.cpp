@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/attention.h"
+#include "kernels/core/attention.h"
 
 namespace gptq::conformance::probes {
 namespace {
@@ -73,7 +73,7 @@ void count_magnitudes(Probe& probe, DeviceView x, DeviceView counts) {
 void round_inputs(Probe& probe, const InputRounding& rounding) {
   const Range rows = probe.part(rounding.x.rows, kRows);
   probe.backend().round_inputs({rounding.grid, probe.in(rounding.levels, kOneOrTwo),
-                                probe.in(rounding.steps, kOneOrTwo), probe.in(rounding.x.row_block(rows)),
+                                probe.in(rounding.channel_scales, kOneOrTwo), probe.in(rounding.x.row_block(rows)),
                                 probe.out(rounding.y.row_block(rows))});
 }
 
@@ -312,7 +312,7 @@ void sweep(Probe& probe, const Sweep& block) {
   probe.backend().sweep(
       {block.grid, probe.out(block.weights.col_block(outputs)), probe.in(block.feedback.col_block(outputs)), factor,
        probe.in(block.order, Values::indices_below(block.codes.rows)),
-       probe.in(block.groups, Values::indices_below(block.scales.rows)), probe.in(block.steps, kOneOrTwo),
+       probe.in(block.groups, Values::indices_below(block.scales.rows)), probe.in(block.channel_scales, kOneOrTwo),
        probe.in(block.scales.col_block(outputs), {1, 2, std::ldexp(1.0F, 1 - block.grid.bits)}),
        probe.in(block.zeros.col_block(outputs), zero_points_of(block.grid)),
        probe.out(block.codes.col_block(outputs), kExactly), probe.in(block.kept.col_block(outputs), kZeroOrOne)});
@@ -329,7 +329,7 @@ void dequantize(Probe& probe, const DevicePacked& packed, Grid grid, DeviceView 
   const DevicePacked part = packed.outputs(outputs);
   probe.backend().dequantize(
       {probe.in(part.words, kAnyWord), probe.in(part.scales), probe.in(part.zeros, zero_points_of(grid)),
-       probe.in(part.groups, Values::indices_below(part.scales.rows)), probe.in(part.steps, kOneOrTwo)},
+       probe.in(part.groups, Values::indices_below(part.scales.rows)), probe.in(part.channel_scales, kOneOrTwo)},
       grid, probe.out(target.col_block(outputs)));
 }
 

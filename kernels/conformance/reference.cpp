@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <numeric>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq::conformance {
 namespace {
@@ -49,14 +49,14 @@ double sum_over(Index count, const std::function<double(Index)>& term) {
 }
 
 double level_of(double code, double zero, Grid grid) {
-  if (!grid.floating) return code - zero;
+  if (!grid.is_float()) return code - zero;
   const int exponent = static_cast<int>(code) / 8 % 16;
   const int fraction = static_cast<int>(code) % 8;
   return (code < 128 ? 1 : -1) * (exponent == 0 ? std::ldexp(fraction, -9) : std::ldexp(8 + fraction, exponent - 10));
 }
 
 double nearest_level(double value, double zero, Grid grid) {
-  if (!grid.floating) return std::clamp(std::nearbyint(value), -zero, grid.top() - zero);
+  if (!grid.is_float()) return std::clamp(std::nearbyint(value), -zero, grid.top() - zero);
   const double step = std::ldexp(1.0, std::ilogb(std::max(std::abs(value), 0x1p-6)) - 3);
   return std::clamp(std::nearbyint(value / step) * step, -448.0, 448.0);
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "kernels/conformance/reference.h"
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq::conformance {
 namespace {
@@ -45,14 +45,14 @@ void check_packed_product_on(Backend& backend, Grid grid, Index inputs) {
   backend.multiply_thin({.x = fixture.put(x),
                          .strips = {fixture.put(in_strips(packed_bits(codes, grid.bits)), DType::i32),
                                     fixture.put(in_strips(scales), DType::f16),
-                                    grid.asymmetric ? fixture.put(in_strips(zeros), DType::f16) : DeviceView{},
-                                    grid.shuffled ? fixture.put(groups, DType::i32) : DeviceView{}},
+                                    grid.has_zero_points() ? fixture.put(in_strips(zeros), DType::f16) : DeviceView{},
+                                    grid.is_desc_act() ? fixture.put(groups, DType::i32) : DeviceView{}},
                          .grid = grid,
                          .y = y,
                          .update = Update::add});
   const auto weight = [&](Index k, Index n) {
-    const Index group = grid.shuffled ? static_cast<Index>(groups(0, k)) : k / grid.group_length(inputs);
-    return scales(group, n) * level_of(codes(k, n), grid.asymmetric ? zeros(group, n) : grid.middle(), grid);
+    const Index group = grid.is_desc_act() ? static_cast<Index>(groups(0, k)) : k / grid.group_length(inputs);
+    return scales(group, n) * level_of(codes(k, n), grid.has_zero_points() ? zeros(group, n) : grid.middle(), grid);
   };
   fixture.expect(y,
                  {2, kOutputs,
@@ -63,8 +63,12 @@ void check_packed_product_on(Backend& backend, Grid grid, Index inputs) {
 }
 
 void check_packed_product(Backend& backend) {
-  for (const Grid grid :
-       {Grid{2, 32}, {3, 64, true}, {4, 64}, {8, kPerRow, true}, {3, 32, true, true}, {8, kPerRow, false, false, true}})
+  for (const Grid grid : {Grid{2, 32},
+                          {3, 64, Offset::zero_point},
+                          {4, 64},
+                          {8, kPerRow, Offset::zero_point},
+                          {3, 32, Offset::zero_point, Grouping::desc_act},
+                          {8, kPerRow, Offset::middle, Grouping::neighbours, Element::e4m3}})
     check_packed_product_on(backend, grid, 576);
   check_packed_product_on(backend, {4, 8}, 40);
 }
@@ -75,26 +79,27 @@ void check_rounding_to(Backend& backend, InputGrid inputs, DType type) {
   Fixture fixture(backend);
   Dense x = fixture.normal(3, kWidth, type);
   for (Index j = 0; j < kWidth; ++j) x(2, j) = 0;
-  const Dense steps = fixture.integers(1, kWidth, 1, 3);
+  const Dense channel_scales = fixture.integers(1, kWidth, 1, 3);
   const Dense stored(1, kInputLevels, [&](Index /*row*/, Index which) {
-    return which == kInputScale ? std::ldexp(9, -inputs.bits) : inputs.asymmetric ? 3 : grid.middle();
+    return which == kInputScale ? std::ldexp(9, -inputs.bits) : inputs.has_zero_points() ? 3 : grid.middle();
   });
   const DeviceView y = fixture.blank(3, kWidth, DType::f32, 2);
-  backend.round_inputs({inputs, fixture.put(stored), fixture.put(steps), fixture.put(x, type), y});
+  backend.round_inputs({inputs, fixture.put(stored), fixture.put(channel_scales), fixture.put(x, type), y});
   Dense wanted = fixture.get(y);
   for (Index i = 0; i < x.rows; ++i) {
     double low = -1e-30;
     double high = 1e-30;
     for (Index j = 0; j < kWidth; ++j) {
-      low = std::min(low, x(i, j) * steps(0, j));
-      high = std::max(high, x(i, j) * steps(0, j));
+      low = std::min(low, x(i, j) * channel_scales(0, j));
+      high = std::max(high, x(i, j) * channel_scales(0, j));
     }
-    const double span = inputs.asymmetric ? (high - low) / grid.top()
-                                          : std::max(high, -low) / (inputs.floating ? 448 : grid.top() / 2.0);
+    const double span = inputs.has_zero_points() ? (high - low) / grid.top()
+                                                 : std::max(high, -low) / (inputs.is_float() ? 448 : grid.top() / 2.0);
     const double scale = inputs.per_token ? span : stored(0, kInputScale);
-    const double zero = inputs.per_token && inputs.asymmetric ? -std::nearbyint(low / scale) : stored(0, kInputZero);
+    const double zero =
+        inputs.per_token && inputs.has_zero_points() ? -std::nearbyint(low / scale) : stored(0, kInputZero);
     for (Index j = 0; j < kWidth; ++j) {
-      const double unit = scale / steps(0, j);
+      const double unit = scale / channel_scales(0, j);
       wanted(i, j) = unit * accepted_level(wanted(i, j) / unit, x(i, j) / unit, zero, grid);
     }
   }
@@ -102,8 +107,12 @@ void check_rounding_to(Backend& backend, InputGrid inputs, DType type) {
 }
 
 void check_round_inputs(Backend& backend) {
-  for (const InputGrid grid :
-       {InputGrid{8}, {4, true, true}, {8, true, false, true}, {4, false}, {8, false, true}, {8, false, false, true}})
+  for (const InputGrid grid : {InputGrid{8},
+                               {4, true, Offset::zero_point},
+                               {8, true, Offset::middle, Element::e4m3},
+                               {4, false},
+                               {8, false, Offset::zero_point},
+                               {8, false, Offset::middle, Element::e4m3}})
     check_rounding_to(backend, grid, Fixture(backend).compute_types().back());
 }
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "kernels/conformance/reference.h"
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq::conformance {
 namespace {
@@ -76,22 +76,23 @@ struct Group {
   [[nodiscard]] double high() const { return std::max(0.0, std::ranges::max(weights)); }
 
   [[nodiscard]] double full_range() const {
-    if (!grid.asymmetric) return 2 * std::max(high(), -low()) / grid.top();
+    if (!grid.has_zero_points()) return 2 * std::max(high(), -low()) / grid.top();
     const double scale = (high() - low()) / grid.top();
     return -2 * low() < scale ? high() / (grid.top() - 1) : scale;
   }
 
   [[nodiscard]] double zero(double scale) const {
-    if (!grid.asymmetric) return grid.middle();
+    if (!grid.has_zero_points()) return grid.middle();
     return std::clamp<double>(std::nearbyint((grid.top() - (high() + low()) / scale) / 2), 1, grid.top());
   }
 
   [[nodiscard]] double cost(double scale) const {
     const double z = zero(scale);
     return scale * scale * sum_over(std::ssize(weights), [&](Index i) {
-             const double steps = weights[i] / scale;
-             return certain[i] * std::pow(steps - nearest_level(steps, z, grid), 2) +
-                    blurred[i] * (1.0 / 12 + std::pow(steps - std::clamp(steps, -z, grid.top() - z), 2));
+             const double channel_scales = weights[i] / scale;
+             return certain[i] * std::pow(channel_scales - nearest_level(channel_scales, z, grid), 2) +
+                    blurred[i] *
+                        (1.0 / 12 + std::pow(channel_scales - std::clamp(channel_scales, -z, grid.top() - z), 2));
            });
   }
 
@@ -135,7 +136,7 @@ void check_scales_on(Backend& backend, Grid grid, ScaleAim aim) {
     for (Index n = 0; n < kOutputs; ++n) {
       Group group{grid};
       for (Index i = row * grid.group_length(kInputs); i < (row + 1) * grid.group_length(kInputs); ++i) {
-        group.weights.push_back(weights(static_cast<Index>(rows(0, i)), n) * costs(kInverseStep, i));
+        group.weights.push_back(weights(static_cast<Index>(rows(0, i)), n) * costs(kInverseChannelScale, i));
         group.certain.push_back(costs(kCertain, i));
         group.blurred.push_back(costs(kBlurred, i));
       }
@@ -145,11 +146,12 @@ void check_scales_on(Backend& backend, Grid grid, ScaleAim aim) {
     }
   }
   fixture.expect(search.scales, scales, 0, fmt::format("{}-bit scale", grid.bits));
-  if (grid.asymmetric) fixture.expect(search.zeros, zeros, 0, fmt::format("{}-bit zero point", grid.bits));
+  if (grid.has_zero_points()) fixture.expect(search.zeros, zeros, 0, fmt::format("{}-bit zero point", grid.bits));
 }
 
 void check_choose_scales(Backend& backend) {
-  for (const Grid grid : {Grid{2, 32, true}, {3, kPerRow}, {4, 32}, {4, 48, true}, {8, 48}}) {
+  for (const Grid grid :
+       {Grid{2, 32, Offset::zero_point}, {3, kPerRow}, {4, 32}, {4, 48, Offset::zero_point}, {8, 48}}) {
     for (const ScaleAim aim : {ScaleAim::least_error, ScaleAim::full_range, ScaleAim::exact_range})
       check_scales_on(backend, grid, aim);
   }
@@ -163,7 +165,7 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back, bo
   const Dense factor = random_factor(fixture, rows);
   const Dense order = fixture.permutation(96);
   const Dense groups = fixture.integers(1, rows, 0, 2);
-  const Dense steps = fixture.integers(1, rows, 1, 3);
+  const Dense channel_scales = fixture.integers(1, rows, 1, 3);
   const Dense sizes = fixture.integers(3, 128, 16, 31);
   const Dense scales(3, 128, [&](Index group, Index n) { return std::ldexp(sizes(group, n), -3 - grid.bits); });
   const Dense zeros = fixture.integers(3, 128, 1, grid.top());
@@ -174,9 +176,9 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back, bo
                     feeds_back ? fixture.put(factor, DType::f32, 3) : DeviceView{},
                     fixture.put(order, DType::i32).col_block({0, rows}),
                     fixture.put(groups, DType::i32),
-                    fixture.put(steps),
+                    fixture.put(channel_scales),
                     fixture.put(scales),
-                    grid.asymmetric ? fixture.put(zeros) : DeviceView{},
+                    grid.has_zero_points() ? fixture.put(zeros) : DeviceView{},
                     fixture.blank(96, 128, DType::u8),
                     prunes ? fixture.put(kept) : DeviceView{}};
   Dense codes = fixture.get(block.codes);
@@ -188,8 +190,8 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back, bo
     for (Index j = rows - 1; j >= 0; --j) {
       const auto input = static_cast<Index>(order(0, j));
       const auto group = static_cast<Index>(groups(0, j));
-      const double scale = scales(group, n) * steps(0, j);
-      const double zero = grid.asymmetric ? zeros(group, n) : grid.middle();
+      const double scale = scales(group, n) * channel_scales(0, j);
+      const double zero = grid.has_zero_points() ? zeros(group, n) : grid.middle();
       const double passed_on =
           feedback(j, n) + sum_over(rows, [&](Index i) { return i > j ? errors(i, n) * factor(i, j) : 0; });
       const double target = (weights(j, n) + (feeds_back ? passed_on / factor(j, j) : 0)) / scale;
@@ -205,12 +207,12 @@ void check_sweep_of(Backend& backend, Index rows, Grid grid, bool feeds_back, bo
 
 void check_sweep(Backend& backend) {
   check_sweep_of(backend, kSweepBlock, {4, 32}, true);
-  check_sweep_of(backend, 37, {3, 32, true}, true);
+  check_sweep_of(backend, 37, {3, 32, Offset::zero_point}, true);
   check_sweep_of(backend, 1, {8, 32}, true);
-  check_sweep_of(backend, 90, {2, 32, true}, false);
-  check_sweep_of(backend, kSweepBlock, {4, 32, true}, true, true);
-  check_sweep_of(backend, 20, {8, 32, false, false, true}, true);
-  check_sweep_of(backend, 90, {8, 32, false, false, true}, false, true);
+  check_sweep_of(backend, 90, {2, 32, Offset::zero_point}, false);
+  check_sweep_of(backend, kSweepBlock, {4, 32, Offset::zero_point}, true, true);
+  check_sweep_of(backend, 20, {8, 32, Offset::middle, Grouping::neighbours, Element::e4m3}, true);
+  check_sweep_of(backend, 90, {8, 32, Offset::middle, Grouping::neighbours, Element::e4m3}, false, true);
 }
 
 /// Whole numbers, so that there are many ties. The earlier row then goes first.
@@ -236,8 +238,11 @@ void check_choose_pruned(Backend& backend) {
 void check_pack_and_dequantize(Backend& backend, Index width) {
   Fixture fixture(backend);
   const Index outputs = width % 64;
-  for (const Grid grid :
-       {Grid{2, 32}, {3, 32, true, true}, {4, kPerRow, true}, {8, 48, false, true}, {8, kPerRow, false, false, true}}) {
+  for (const Grid grid : {Grid{2, 32},
+                          {3, 32, Offset::zero_point, Grouping::desc_act},
+                          {4, kPerRow, Offset::zero_point},
+                          {8, 48, Offset::middle, Grouping::desc_act},
+                          {8, kPerRow, Offset::middle, Grouping::neighbours, Element::e4m3}}) {
     const Dense codes = fixture.integers(96, outputs, 0, (1 << grid.bits) - 1);
     const Dense scales = fixture.normal(grid.groups(96), outputs, DType::f16);
     const DeviceView words = fixture.blank(grid.words(96), outputs, DType::i32, 8);
@@ -245,15 +250,15 @@ void check_pack_and_dequantize(Backend& backend, Index width) {
     fixture.expect(words, packed_bits(codes, grid.bits), 0, fmt::format("{}-bit word", grid.bits));
     const Dense zeros = fixture.integers(scales.rows, outputs, 0, grid.top());
     const Dense groups = fixture.integers(1, 96, 0, static_cast<int>(scales.rows) - 1);
-    const Dense steps = fixture.integers(1, 96, 1, 3);
+    const Dense channel_scales = fixture.integers(1, 96, 1, 3);
     const DevicePacked packed{words, fixture.put(scales, DType::f16),
-                              grid.asymmetric ? fixture.put(zeros, DType::f16) : DeviceView{},
-                              grid.shuffled ? fixture.put(groups, DType::i32) : DeviceView{},
-                              grid.shuffled ? fixture.put(steps) : DeviceView{}};
+                              grid.has_zero_points() ? fixture.put(zeros, DType::f16) : DeviceView{},
+                              grid.is_desc_act() ? fixture.put(groups, DType::i32) : DeviceView{},
+                              grid.is_desc_act() ? fixture.put(channel_scales) : DeviceView{}};
     const Dense wanted(96, outputs, [&](Index k, Index n) {
-      const Index group = grid.shuffled ? static_cast<Index>(groups(0, k)) : k / grid.group_length(96);
-      return level_of(codes(k, n), grid.asymmetric ? zeros(group, n) : grid.middle(), grid) * scales(group, n) *
-             (grid.shuffled ? steps(0, k) : 1);
+      const Index group = grid.is_desc_act() ? static_cast<Index>(groups(0, k)) : k / grid.group_length(96);
+      return level_of(codes(k, n), grid.has_zero_points() ? zeros(group, n) : grid.middle(), grid) * scales(group, n) *
+             (grid.is_desc_act() ? channel_scales(0, k) : 1);
     });
     for (const DType type : fixture.compute_types()) {
       const DeviceView weights = fixture.blank(96, outputs, type);

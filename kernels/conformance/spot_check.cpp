@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
-#include "kernels/error.h"
-#include "kernels/host_math.h"
-#include "kernels/rehearsal_backend.h"
+#include "kernels/core/error.h"
+#include "kernels/core/host_math.h"
+#include "kernels/rehearsal/rehearsal_backend.h"
 
 namespace gptq::conformance {
 namespace {

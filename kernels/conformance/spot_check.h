@@ -7,7 +7,7 @@
 #include <functional>
 #include <map>
 
-#include "kernels/backend.h"
+#include "kernels/core/backend.h"
 
 namespace gptq::conformance {
 

@@ -4,13 +4,14 @@
 
 #include <cstring>
 
+#include "kernels/core/attention.h"
+#include "kernels/core/error.h"
+#include "kernels/core/guards.h"
+#include "kernels/core/host_math.h"
 #include "kernels/cpu/panel.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/products.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/error.h"
-#include "kernels/guards.h"
-#include "kernels/host_math.h"
 
 namespace gptq {
 namespace {
@@ -142,6 +143,7 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void attend(const Attending& call) override { attend_in_tiles(*this, call); }
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {
     parallel_rows(x.rows, x.cols, [&](Index row) { rows_.softmax(x, scale, mask, y, row); });
   }

@@ -57,7 +57,7 @@ GPTQ_LANE_FUNCTION Lanes from_top_bits(Lanes bits) {
   return hn::BitCast(kFloats, hn::ShiftLeft<20>(hn::NearestInt(bits)));
 }
 
-#include "kernels/lane_math.inl"
+#include "kernels/grids/lane_math.inl"
 
 /// This thread's buffer number `Slot`, with room for whole vectors beyond `count`.
 template <int Slot>

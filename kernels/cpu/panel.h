@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/matrix.h"
+#include "kernels/core/matrix.h"
 
 namespace gptq::cpu {
 

@@ -4,7 +4,7 @@
 
 #include <exception>
 
-#include "kernels/integers.h"
+#include "kernels/core/integers.h"
 
 namespace gptq::cpu {
 

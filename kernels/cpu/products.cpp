@@ -6,9 +6,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <tuple>
 
+#include "kernels/core/error.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/error.h"
 
 namespace gptq::cpu {
 namespace {
@@ -78,20 +78,20 @@ void multiply_f32(const Product& p) {
 }
 
 /// Null unless it may be used, and is quicker.
-RoughKernel rough_kernel_for(const Product& p) {
+Int16Kernel int16_kernel_for(const Product& p) {
   constexpr Index kLeastSide = 48;  // below it, rounding the operands costs more than it saves
-  static const RoughKernel kernel = rough_kernel();
-  const bool suits = p.precision == Precision::rough && p.a.type == DType::f32 && !p.transpose_b &&
+  static const Int16Kernel kernel = int16_kernel();
+  const bool suits = p.precision == Precision::int16 && p.a.type == DType::f32 && !p.transpose_b &&
                      p.update != Update::subtract && std::min({p.c.rows, p.c.cols, p.depth()}) >= kLeastSide;
   return suits ? kernel : nullptr;
 }
 
-/// The part of one item of `whole` that makes the given rows and columns of c. `only_upper` is as in RoughKernel.
+/// The part of one item of `whole` that makes the given rows and columns of c. `only_upper` is as in Int16Kernel.
 void multiply_tile(const Product& whole, Index item, Range rows, Range cols, bool only_upper = false) {
   const Product tile = whole.part({item, item + 1}, rows, cols);
   if (tile.c.empty()) return;
-  if (const RoughKernel rough = rough_kernel_for(whole)) {
-    rough(tile, only_upper);
+  if (const Int16Kernel int16 = int16_kernel_for(whole)) {
+    int16(tile, only_upper);
   } else if (whole.depth() > 0) {
     (whole.a.type == DType::f32 ? multiply_f32 : multiply_bf16)(tile);
   } else if (whole.update == Update::assign) {
@@ -132,7 +132,7 @@ void accumulate_gram(DeviceView x, DeviceView h, Precision precision) {
   const Product gram{.a = x, .b = x, .c = h, .transpose_a = true, .update = Update::add, .precision = precision};
   // oneDNN wastes half of a strip's square on the diagonal, so its strips are thin where the matrix is small.
   const Index thin = h.rows <= 1024 ? 64 : h.rows <= 4096 ? 128 : 512;
-  const Index height = rough_kernel_for(gram) == nullptr ? thin : std::min<Index>(3 * thin, 512);
+  const Index height = int16_kernel_for(gram) == nullptr ? thin : std::min<Index>(3 * thin, 512);
   std::vector<std::pair<Range, Range>> tiles;
   for (const Range rows : pieces_of({0, h.rows}, height)) {
     for (const Range cols : pieces_of({rows.begin, h.cols}, 1024)) tiles.emplace_back(rows, cols);

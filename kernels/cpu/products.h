@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/operations.h"
+#include "kernels/core/operations.h"
 
 namespace gptq::cpu {
 

@@ -84,21 +84,21 @@ void count_magnitudes(DeviceView x, DeviceView counts) {
 void round_inputs(const InputRounding& rounding, Index row) {
   const Grid grid = Grid::of(rounding.grid);
   float* values = read_row<0>(rounding.x, row);
-  const float* steps = read_row<1>(rounding.steps, 0, 1);
+  const float* channel_scales = read_row<1>(rounding.channel_scales, 0, 1);
   Levels levels{splat(0), splat(0)};
   if (rounding.grid.per_token) {
     Lanes low = splat(0);
     Lanes high = splat(0);
     for (Index i = 0; i < rounding.x.cols; i += kLanes) {
-      low = Min(low, load(values + i) * load(steps + i));
-      high = Max(high, load(values + i) * load(steps + i));
+      low = Min(low, load(values + i) * load(channel_scales + i));
+      high = Max(high, load(values + i) * load(channel_scales + i));
     }
     levels = token_levels(hn::MinOfLanes(kFloats, low), hn::MaxOfLanes(kFloats, high), grid);
   } else {
     levels = {splat(*rounding.levels.at<float>(0, kInputScale)), splat(-*rounding.levels.at<float>(0, kInputZero))};
   }
   for (Index i = 0; i < rounding.x.cols; i += kLanes)
-    store(rounded_input(load(values + i), load(steps + i), levels, grid), values + i);
+    store(rounded_input(load(values + i), load(channel_scales + i), levels, grid), values + i);
   write_row(values, rounding.y, row);
 }
 

@@ -3,8 +3,8 @@
 // The CPU's inner loops, compiled for each instruction set and chosen at run time. Each call does one task's worth of
 // work on the calling thread; the back end spreads the tasks over the cores.
 
-#include "kernels/integers.h"
-#include "kernels/operations.h"
+#include "kernels/core/integers.h"
+#include "kernels/core/operations.h"
 
 namespace gptq::cpu {
 
@@ -40,11 +40,11 @@ using ThinKernel = void (*)(const ThinProduct& product, Index strip);
 
 /// One tile of a rough Product, which is not subtracted and whose b is not transposed. With `only_upper`, what is left
 /// below c's diagonal is unspecified.
-using RoughKernel = void (*)(const Product& product, bool only_upper);
+using Int16Kernel = void (*)(const Product& product, bool only_upper);
 
 RowKernels row_kernels();
 /// Null where floats are as quick.
-RoughKernel rough_kernel();
+Int16Kernel int16_kernel();
 ThinKernel thin_kernel();
 SolverKernels solver_kernels();
 

@@ -30,13 +30,13 @@ void choose_scales(const ScaleSearch& search, Index group, Index first_output) {
 
   for (Index output = first_output; output < first_output + kOutputPadding; output += kLanes) {
     for (Index i = 0; i < members; ++i)
-      store(load(search.weights.at<float>(rows[i], output)) * splat(cost_at(kInverseStep, i)) *
+      store(load(search.weights.at<float>(rows[i], output)) * splat(cost_at(kInverseChannelScale, i)) *
                 kept_at(search.kept, rows[i], output),
             weights + i * kLanes);
     const Levels levels = choose_levels(
         search.grid, search.aim, members, [&](Index i) HWY_ATTR { return load(weights + i * kLanes); }, cost_at);
     store(levels.scale, search.scales.at<float>(group, output));
-    if (search.grid.asymmetric) store(splat(0) - levels.lowest, search.zeros.at<float>(group, output));
+    if (search.grid.has_zero_points()) store(splat(0) - levels.lowest, search.zeros.at<float>(group, output));
   }
 }
 
@@ -61,9 +61,10 @@ void choose_pruned(const Pruning& pruning, Index run, Index first_output) {
 HWY_INLINE Lanes round_lanes(const Sweep& block, Index j, Index col, Lanes correction) {
   const hn::Rebind<std::uint8_t, decltype(kFloats)> bytes;
   const Index group = *block.groups.at<std::int32_t>(0, j);
-  const Lanes zero =
-      block.grid.asymmetric ? load(block.zeros.at<float>(group, col)) : splat(static_cast<float>(block.grid.middle()));
-  const Levels levels{load(block.scales.at<float>(group, col)) * splat(*block.steps.at<float>(0, j)), splat(0) - zero};
+  const Lanes zero = block.grid.has_zero_points() ? load(block.zeros.at<float>(group, col))
+                                                  : splat(static_cast<float>(block.grid.middle()));
+  const Levels levels{load(block.scales.at<float>(group, col)) * splat(*block.channel_scales.at<float>(0, j)),
+                      splat(0) - zero};
   auto* weight = block.weights.at<float>(j, col);
   const Rounded rounded = round_weight(load(weight), correction, kept_at(block.kept, j, col), levels, block.grid);
   store(rounded.error, weight);
@@ -116,7 +117,7 @@ void pack(DeviceView codes, int bits, DeviceView words, Index word_row) {
 HWY_FLATTEN void dequantize(const DevicePacked& packed, Grid grid, DeviceView target, Index input) {
   const Index group = packed.group_of(input, grid.group_length(target.rows));
   const float* scales = read_row<0>(packed.scales, group);
-  const float* zeros = grid.asymmetric ? read_row<1>(packed.zeros, group) : nullptr;
+  const float* zeros = grid.has_zero_points() ? read_row<1>(packed.zeros, group) : nullptr;
   float* HWY_RESTRICT values = scratch<2>(target.cols);
   const auto* HWY_RESTRICT words = packed.words.at<std::uint32_t>(0);
   const Index stride = packed.words.stride;
@@ -124,7 +125,7 @@ HWY_FLATTEN void dequantize(const DevicePacked& packed, Grid grid, DeviceView ta
     const auto code = unpacked_code(input, grid.bits, [&](Index word_row) { return words[word_row * stride + n]; });
     values[n] = static_cast<float>(static_cast<int>(code));
   }
-  const Lanes step = splat(packed.step_of(input));
+  const Lanes step = splat(packed.channel_scale_of(input));
   for (Index n = 0; n < target.cols; n += kLanes) {
     const Lanes zero = zeros != nullptr ? load(zeros + n) : splat(static_cast<float>(grid.middle()));
     store(load(scales + n) * (step * level_of(load(values + n), splat(0) - zero, grid)), values + n);

@@ -150,7 +150,7 @@ Strip open_strip(const ThinProduct& product, Index number) {
   };
   return {product.strips.words.at<std::uint32_t>(number * product.grid.words(product.x.cols)),
           as_floats(product.strips.scales, scratch<0>(groups * kStrip)),
-          product.grid.asymmetric ? as_floats(product.strips.zeros, scratch<1>(groups * kStrip)) : nullptr};
+          product.grid.has_zero_points() ? as_floats(product.strips.zeros, scratch<1>(groups * kStrip)) : nullptr};
 }
 
 void multiply_strip(const ThinProduct& product, Index number) {
@@ -161,7 +161,8 @@ void multiply_strip(const ThinProduct& product, Index number) {
   const auto sum_floats = type == DType::f32   ? sum_dense<float>
                           : type == DType::f16 ? sum_dense<hwy::float16_t>
                                                : sum_dense<hwy::bfloat16_t>;
-  const auto sum_codes = grid.shuffled || grid.floating || grid.group_length(product.x.cols) % kRun != 0 ? sum_by_input
+  const auto sum_codes = grid.is_desc_act() || grid.is_float() || grid.group_length(product.x.cols) % kRun != 0
+                             ? sum_by_input
                          : grid.bits == 2 ? sum_by_group<2>
                          : grid.bits == 3 ? sum_by_group<3>
                          : grid.bits == 4 ? sum_by_group<4>

@@ -1,9 +1,10 @@
+#include "kernels/core/attention.h"
+#include "kernels/core/error.h"
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/gpus.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/libraries.h"
 #include "kernels/cuda/limits.h"
-#include "kernels/error.h"
-#include "kernels/gpus.h"
 
 namespace gptq {
 namespace {
@@ -170,7 +171,7 @@ class CudaBackend final : public Backend {
   }
   void merge_heads(const Heads& heads, DeviceView y) override { cuda::merge_heads(work(), heads, y); }
   void attend(const Attending& call) override {
-    if (!traits().fuses(call.heads)) return Backend::attend(call);
+    if (!traits().fuses(call.heads)) return attend_in_tiles(*this, call);
     cuda::attend(work(), call);
   }
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {

@@ -9,8 +9,8 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "kernels/core/operations.h"
 #include "kernels/cuda/check.h"
-#include "kernels/operations.h"
 
 namespace gptq::cuda {
 
@@ -32,7 +32,7 @@ GPTQ_LANE_FUNCTION float top_bits(float x) { return static_cast<float>(__float_a
 GPTQ_LANE_FUNCTION float from_top_bits(float bits) { return __int_as_float(static_cast<int>(bits) << 20); }
 // clang-format on
 
-#include "kernels/lane_math.inl"
+#include "kernels/grids/lane_math.inl"
 
 /// Neighbouring elements of a row, which one thread fetches in accesses of up to 16 bytes.
 template <class Element, int Count>

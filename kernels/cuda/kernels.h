@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/operations.h"
+#include "kernels/core/operations.h"
 
 namespace gptq::cuda {
 

@@ -1,10 +1,10 @@
 #include "kernels/cuda/libraries.h"
 
+#include "kernels/core/error.h"
+#include "kernels/core/integers.h"
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/limits.h"
-#include "kernels/error.h"
-#include "kernels/integers.h"
 
 namespace gptq::cuda {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "kernels/operations.h"
+#include "kernels/core/operations.h"
 
 namespace gptq::cuda {
 

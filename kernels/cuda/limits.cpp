@@ -1,7 +1,7 @@
 #include "kernels/cuda/limits.h"
 
-#include "kernels/error.h"
-#include "kernels/integers.h"
+#include "kernels/core/error.h"
+#include "kernels/core/integers.h"
 
 namespace gptq::cuda {
 namespace {

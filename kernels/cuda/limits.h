@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/operations.h"
+#include "kernels/core/operations.h"
 
 namespace gptq::cuda {
 

@@ -59,18 +59,18 @@ void normalize_with(cudaStream_t stream, const Normalization& norm, DeviceView x
 __global__ void round_inputs_kernel(InputRounding rounding) {
   const Grid grid = Grid::of(rounding.grid);
   const Index width = rounding.x.cols;
-  const auto* steps = rounding.steps.at<float>(0);
+  const auto* channel_scales = rounding.channel_scales.at<float>(0);
   const auto value = [&](Index i) { return load(rounding.x, blockIdx.x, i); };
   Levels levels{};
   if (rounding.grid.per_token) {
-    const float low = -row_max<kBlock>(width, [&](Index i) { return -value(i) * steps[i]; });
-    const float high = row_max<kBlock>(width, [&](Index i) { return value(i) * steps[i]; });
+    const float low = -row_max<kBlock>(width, [&](Index i) { return -value(i) * channel_scales[i]; });
+    const float high = row_max<kBlock>(width, [&](Index i) { return value(i) * channel_scales[i]; });
     levels = token_levels(fminf(low, 0), fmaxf(high, 0), grid);
   } else {
     levels = {*rounding.levels.at<float>(0, kInputScale), -*rounding.levels.at<float>(0, kInputZero)};
   }
   for (Index i = threadIdx.x; i < width; i += kBlock)
-    store(rounded_input(value(i), steps[i], levels, grid), rounding.y, blockIdx.x, i);
+    store(rounded_input(value(i), channel_scales[i], levels, grid), rounding.y, blockIdx.x, i);
 }
 
 /// A warp for each row: rows are a few thousand scores at most, and stay in the L1 cache between the passes.

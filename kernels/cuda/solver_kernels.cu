@@ -13,8 +13,9 @@ constexpr int kSweepThreads = kOutputPadding;
 
 __device__ Levels levels_of(const Sweep& block, Index j, Index output) {
   const Index group = *block.groups.at<std::int32_t>(0, j);
-  return {*block.scales.at<float>(group, output) * *block.steps.at<float>(0, j),
-          block.grid.asymmetric ? -*block.zeros.at<float>(group, output) : static_cast<float>(-block.grid.middle())};
+  return {
+      *block.scales.at<float>(group, output) * *block.channel_scales.at<float>(0, j),
+      block.grid.has_zero_points() ? -*block.zeros.at<float>(group, output) : static_cast<float>(-block.grid.middle())};
 }
 
 __device__ float kept_at(const DeviceView& kept, Index row, Index output) {
@@ -86,12 +87,12 @@ void choose_scales(cudaStream_t stream, const ScaleSearch& search) {
     const Levels levels = choose_levels(
         search.grid, search.aim, members,
         [&](Index i) {
-          return *search.weights.at<float>(rows[i], output) * cost_at(kInverseStep, i) *
+          return *search.weights.at<float>(rows[i], output) * cost_at(kInverseChannelScale, i) *
                  kept_at(search.kept, rows[i], output);
         },
         cost_at);
     *search.scales.at<float>(group, output) = levels.scale;
-    if (search.grid.asymmetric) *search.zeros.at<float>(group, output) = -levels.lowest;
+    if (search.grid.has_zero_points()) *search.zeros.at<float>(group, output) = -levels.lowest;
   });
 }
 
@@ -139,12 +140,12 @@ void dequantize(cudaStream_t stream, const DevicePacked& packed, Grid grid, Devi
             bundle_at<std::uint32_t>(packed.words, (input * grid.bits + grid.bits - 1) / 32, outputs);
         const Index group = packed.group_of(input, members);
         const auto scales = load(packed.scales, group, outputs);
-        const auto zeros = grid.asymmetric
+        const auto zeros = grid.has_zero_points()
                                ? load(packed.zeros, group, outputs)
                                : each([&](float /*scale*/) { return static_cast<float>(grid.middle()); }, scales);
         const auto weight = [&](std::uint32_t low, std::uint32_t high, float scale, float zero) {
           const auto code = unpacked_code(input, grid.bits, [&](Index row) { return row == first ? low : high; });
-          return scale * (packed.step_of(input) * level_of(static_cast<float>(code), -zero, grid));
+          return scale * (packed.channel_scale_of(input) * level_of(static_cast<float>(code), -zero, grid));
         };
         store(each(weight, low_words, high_words, scales, zeros), target, input, outputs);
       });

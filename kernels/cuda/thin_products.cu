@@ -34,11 +34,11 @@ __global__ void __launch_bounds__(kStripThreads) packed_kernel(ThinProduct produ
   const auto* x = product.x.at<float>(row);
   const auto* column = product.strips.words.at<std::uint32_t>(strip * word_rows, lane);
   const auto levels_at = [&, first = strip * (inputs / length)](int input) -> Levels {
-    const Index group = first + (grid.shuffled ? product.strips.group_of(input, length) : input / length);
+    const Index group = first + (grid.is_desc_act() ? product.strips.group_of(input, length) : input / length);
     return {load(product.strips.scales, group, lane),
-            grid.asymmetric ? -load(product.strips.zeros, group, lane) : static_cast<float>(-grid.middle())};
+            grid.has_zero_points() ? -load(product.strips.zeros, group, lane) : static_cast<float>(-grid.middle())};
   };
-  const bool run_shares_levels = !grid.shuffled && !grid.floating && length % kRun == 0;
+  const bool run_shares_levels = !grid.is_desc_act() && !grid.is_float() && length % kRun == 0;
 
   float sum = 0;
   for (int first = warp * kRun; first < inputs; first += kStripThreads / kWarp * kRun) {

@@ -2,8 +2,8 @@
 
 #include <regex>
 
-#include "kernels/error.h"
-#include "kernels/integers.h"
+#include "kernels/core/error.h"
+#include "kernels/core/integers.h"
 #include "model/chat/expression.h"
 
 namespace gptq {

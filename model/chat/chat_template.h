@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "model/json.h"
+#include "model/description/json.h"
 
 namespace gptq {
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <cctype>
 
-#include "kernels/error.h"
-#include "kernels/integers.h"
+#include "kernels/core/error.h"
+#include "kernels/core/integers.h"
 
 namespace gptq::jinja {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/pattern.h"
 #include "model/tokenizer/unicode.h"
 

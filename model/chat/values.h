@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "model/json.h"
+#include "model/description/json.h"
 
 namespace gptq::jinja {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <functional>
 
-#include "model/architecture.h"
+#include "model/description/architecture.h"
 
 // Read whatever may be refused before writing out an Architecture's `names` and all that follows them. When an
 // initializer throws after such nested braces, GCC destroys some of their strings twice.

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/families/families.h"
 
 namespace gptq {

@@ -1,6 +1,6 @@
 #include "model/tokenizer/added_tokens.h"
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/pattern.h"
 
 namespace gptq {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "model/description/tokens.h"
 #include "model/tokenizer/normalizer.h"
-#include "model/tokens.h"
 
 namespace gptq {
 

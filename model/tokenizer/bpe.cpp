@@ -3,7 +3,7 @@
 #include <queue>
 #include <tuple>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/unicode.h"
 
 namespace gptq {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/pattern.h"
 #include "model/tokenizer/unicode.h"
 
@@ -93,27 +93,28 @@ Normalizer::Normalizer(const Json& description) {
 
 void Normalizer::add_steps(const Json& description) {
   const std::string type = description.at("type");
-  if (steps_.size() > kMostNormalizers) throw InputError("the normalizer has more than {} steps", kMostNormalizers);
+  if (channel_scales_.size() > kMostNormalizers)
+    throw InputError("the normalizer has more than {} steps", kMostNormalizers);
   if (type == "Sequence") {
     for (const Json& inner : description.at("normalizers")) add_steps(inner);
   } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
-    steps_.emplace_back(
+    channel_scales_.emplace_back(
         [type](const std::string& text) { return normal_form(text, type.back() == 'C', type[2] == 'K'); });
   } else if (type == "Prepend") {
-    steps_.emplace_back([start = short_text(description.at("prepend"))](const std::string& text) {
+    channel_scales_.emplace_back([start = short_text(description.at("prepend"))](const std::string& text) {
       return text.empty() ? text : start + text;
     });
   } else if (type == "Replace") {
-    steps_.emplace_back(
+    channel_scales_.emplace_back(
         [pattern = Pattern::described(description.at("pattern")),
          by = short_text(description.at("content"))](const std::string& text) { return pattern.replace(text, by); });
   } else if (type == "Strip") {
-    steps_.emplace_back([spaces = Pattern(R"(\s+)"), left = description.value("strip_left", true),
-                         right = description.value("strip_right", true)](const std::string& text) {
+    channel_scales_.emplace_back([spaces = Pattern(R"(\s+)"), left = description.value("strip_left", true),
+                                  right = description.value("strip_right", true)](const std::string& text) {
       return std::string(spaces.strip(text, left, right));
     });
   } else if (type == "Precompiled") {
-    steps_.emplace_back(CharacterMap(from_base64(description.at("precompiled_charsmap").get<std::string>())));
+    channel_scales_.emplace_back(CharacterMap(from_base64(description.at("precompiled_charsmap").get<std::string>())));
   } else {
     throw InputError("the normalizer '{}' is not implemented", type);
   }
@@ -122,7 +123,7 @@ void Normalizer::add_steps(const Json& description) {
 std::string Normalizer::apply(std::string_view text) const {
   constexpr std::size_t kMostGrowth = 32;
   std::string result(text);
-  for (const auto& step : steps_) {
+  for (const auto& step : channel_scales_) {
     result = step(result);
     if (result.size() > kMostGrowth * (text.size() + 8))
       throw InputError("the tokenizer's normalizer makes the text {} times as long", kMostGrowth);

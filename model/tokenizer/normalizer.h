@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "model/json.h"
+#include "model/description/json.h"
 
 namespace gptq {
 
@@ -17,7 +17,7 @@ class Normalizer {
  private:
   void add_steps(const Json& description);
 
-  std::vector<std::function<std::string(const std::string&)>> steps_;
+  std::vector<std::function<std::string(const std::string&)>> channel_scales_;
 };
 
 }  // namespace gptq

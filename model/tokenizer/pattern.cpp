@@ -5,7 +5,7 @@
 #include <array>
 #include <cctype>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq {
 namespace {

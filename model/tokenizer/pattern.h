@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/integers.h"
-#include "model/json.h"
+#include "kernels/core/integers.h"
+#include "model/description/json.h"
 
 struct pcre2_real_code_8;
 struct pcre2_real_match_data_8;

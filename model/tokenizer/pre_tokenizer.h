@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "model/json.h"
+#include "model/description/json.h"
 #include "model/tokenizer/pattern.h"
 
 namespace gptq {
@@ -37,7 +37,7 @@ class PreTokenizer {
   void split_from(std::size_t step, std::string_view text, bool is_first, const OnWord& on_word) const;
   static std::vector<Range> cut(const Step& step, std::string_view text);
 
-  std::vector<Step> steps_;
+  std::vector<Step> channel_scales_;
 };
 
 }  // namespace gptq

@@ -1,6 +1,6 @@
 #include "model/tokenizer/tokenizer.h"
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/bpe.h"
 #include "model/tokenizer/unigram.h"
 

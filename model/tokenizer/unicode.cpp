@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/integers.h"
+#include "kernels/core/integers.h"
 
 namespace gptq {
 

@@ -1,6 +1,6 @@
 #include "model/tokenizer/unigram.h"
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/unicode.h"
 
 namespace gptq {

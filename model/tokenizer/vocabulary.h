@@ -3,8 +3,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "model/json.h"
-#include "model/tokens.h"
+#include "model/description/json.h"
+#include "model/description/tokens.h"
 
 namespace gptq {
 

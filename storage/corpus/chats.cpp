@@ -7,7 +7,7 @@
 #include <ranges>
 #include <set>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "storage/corpus/token_stream.h"
 
 namespace gptq {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq {
 namespace {

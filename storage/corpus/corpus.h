@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/tokens.h"
+#include "model/description/tokens.h"
 #include "storage/corpus/records.h"
 
 namespace gptq {

@@ -4,7 +4,7 @@
 
 #include "storage/corpus/windows.h"
 #include "storage/hub/hub.h"
-#include "storage/weights/zip.h"
+#include "storage/tensors/zip.h"
 
 namespace gptq {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <system_error>
 
-#include "kernels/activity.h"
-#include "kernels/error.h"
+#include "kernels/core/activity.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/unicode.h"
 
 namespace gptq {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "storage/file.h"
+#include "storage/io/file.h"
 
 struct gzFile_s;
 

@@ -1,4 +1,4 @@
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "storage/corpus/records.h"
 
 namespace gptq {

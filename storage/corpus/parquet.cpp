@@ -1,7 +1,7 @@
 #include <arrow/api.h>
 #include <parquet/arrow/reader.h>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "storage/corpus/records.h"
 
 namespace gptq {

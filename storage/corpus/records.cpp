@@ -1,6 +1,6 @@
 #include "storage/corpus/records.h"
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 
 namespace gptq {
 namespace {

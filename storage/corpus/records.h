@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/json.h"
+#include "model/description/json.h"
 #include "storage/corpus/lines.h"
 
 namespace gptq {

@@ -1,6 +1,6 @@
 #include "storage/corpus/test_text.h"
 
-#include "storage/digest.h"
+#include "storage/io/digest.h"
 
 namespace gptq {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <sentencepiece_processor.h>
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "storage/corpus/lines.h"
 
 namespace gptq {

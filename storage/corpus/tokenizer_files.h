@@ -3,7 +3,7 @@
 #include "model/chat/chat_template.h"
 #include "model/tokenizer/tokenizer.h"
 #include "model/tokenizer/vocabulary.h"
-#include "storage/model_files.h"
+#include "storage/io/model_files.h"
 
 namespace gptq {
 

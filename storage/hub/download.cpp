@@ -7,7 +7,7 @@
 #include <charconv>
 #include <regex>
 
-#include "kernels/activity.h"
+#include "kernels/core/activity.h"
 #include "storage/hub/hub.h"
 
 namespace gptq {

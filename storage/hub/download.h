@@ -1,7 +1,7 @@
 #pragma once
 
-#include "storage/file.h"
 #include "storage/hub/http.h"
+#include "storage/io/file.h"
 
 namespace gptq {
 

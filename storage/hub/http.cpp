@@ -9,8 +9,8 @@
 #include <regex>
 #include <thread>
 
-#include "kernels/activity.h"
-#include "storage/file.h"
+#include "kernels/core/activity.h"
+#include "storage/io/file.h"
 
 namespace gptq::http {
 namespace {

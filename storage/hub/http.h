@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "kernels/error.h"
-#include "kernels/integers.h"
+#include "kernels/core/error.h"
+#include "kernels/core/integers.h"
 
 namespace gptq::http {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "storage/file.h"
 #include "storage/hub/http.h"
+#include "storage/io/file.h"
 
 namespace gptq {
 

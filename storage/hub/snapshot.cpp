@@ -7,7 +7,7 @@
 #include <regex>
 #include <thread>
 
-#include "model/json.h"
+#include "model/description/json.h"
 #include "storage/hub/download.h"
 #include "storage/hub/hub.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "storage/model_files.h"
+#include "storage/io/model_files.h"
 
 namespace gptq {
 

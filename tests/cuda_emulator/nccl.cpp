@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "storage/pause.h"
+#include "storage/io/pause.h"
 #include "tests/cuda_emulator/emulator.h"
 
 using namespace std::chrono_literals;

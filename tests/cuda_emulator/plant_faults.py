@@ -60,7 +60,7 @@ FAULTS = [
     Fault("index: split_heads", ELEMENT, "heads.past + token % heads.length", "token % heads.length / 2", "default"),
     Fault("index: merge_heads", ELEMENT, "cols.first / width, 0)", "0, 0)", "default"),
     Fault("index: normalize", ROW, "load(norm.weight, 0, cols)", "load(norm.weight, 0, Columns<Count>{})", "default"),
-    Fault("index: round_inputs", ROW, "rounded_input(value(i), steps[i]", "rounded_input(value(i), steps[0]", "rounded"),
+    Fault("index: round_inputs", ROW, "rounded_input(value(i), channel_scales[i]", "rounded_input(value(i), channel_scales[0]", "rounded"),
     Fault("index: softmax", ROW, "i < keys.end ?", "i < keys.end - 1 ?", "dense"),
     Fault("index: sample", ROW, "*uniforms.at<float>(0, blockIdx.x)", "*uniforms.at<float>(0, 0)", "default"),
     Fault("index: score", ROW, "own_total - own[target]", "own_total - own[target / 2]", "default"),

@@ -15,7 +15,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/guards.h"
+#include "kernels/core/guards.h"
 #include "tests/cuda_emulator/emulator.h"
 
 struct CUstream_st {

@@ -1,10 +1,10 @@
 #include "tests/fuzz/readers.h"
 
-#include "kernels/error.h"
+#include "kernels/core/error.h"
 #include "model/tokenizer/tokenizer.h"
-#include "storage/weights/pytorch.h"
-#include "storage/weights/safetensors.h"
-#include "storage/weights/zip.h"
+#include "storage/tensors/pytorch.h"
+#include "storage/tensors/safetensors.h"
+#include "storage/tensors/zip.h"
 
 namespace gptq::test {
 namespace {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "bench/random_model.h"
-#include "kernels/host_math.h"
-#include "storage/weights/safetensors.h"
+#include "kernels/core/host_math.h"
+#include "storage/tensors/safetensors.h"
 
 namespace gptq::test {
 namespace {

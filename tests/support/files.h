@@ -5,10 +5,10 @@
 
 #include <functional>
 
-#include "kernels/error.h"
-#include "model/config.h"
+#include "kernels/core/error.h"
+#include "model/description/config.h"
 #include "model/tokenizer/tokenizer.h"
-#include "storage/file.h"
+#include "storage/io/file.h"
 
 namespace gptq::test {
 

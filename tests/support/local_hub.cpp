@@ -3,7 +3,7 @@
 #include <httplib.h>
 #include <openssl/evp.h>
 
-#include "storage/model_files.h"
+#include "storage/io/model_files.h"
 
 namespace gptq::test {
 namespace {

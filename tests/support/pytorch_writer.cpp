@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "model/json.h"
-#include "storage/weights/safetensors.h"
+#include "model/description/json.h"
+#include "storage/tensors/safetensors.h"
 
 namespace gptq::test {
 namespace {

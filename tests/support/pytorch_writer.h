@@ -1,6 +1,6 @@
 #pragma once
 
-#include "storage/file.h"
+#include "storage/io/file.h"
 
 namespace gptq::test {
 

@@ -1,0 +1,16 @@
+#pragma once
+
+// --target-bits: a width for each stage, from what quantizing it is measured to cost.
+
+#include "coordinator/recipe/module_rules.h"
+#include "model/description/quantization_layout.h"
+
+namespace gptq {
+
+/// Spends the bits where they save the most. `settled` stages keep their width. `losses` are by unit, each for its
+/// width in `form`; none counts them all alike. The mean width does not exceed the target; if it must, that is an
+/// InputError.
+QuantizationLayout share_bits(QuantizationLayout layout, const Architecture& model, const std::vector<double>& losses,
+                              const RuledBits& settled, double target);
+
+}  // namespace gptq

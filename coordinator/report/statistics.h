@@ -1,0 +1,16 @@
+#pragma once
+
+#include "storage/export/model_writer.h"
+
+namespace gptq {
+
+/// The zeros and the quantizers of what the writer has written, as in report.json.
+OrderedJson count_statistics(const ModelWriter& writer, const Architecture& model, const QuantizationLayout& layout);
+
+/// Their sums, each with its label.
+std::vector<std::pair<std::string, std::string>> describe_statistics(const OrderedJson& statistics);
+
+/// Those, and for a model that is pruned or has quantized activations each module's.
+void log_statistics(const OrderedJson& statistics);
+
+}  // namespace gptq

@@ -1,0 +1,76 @@
+#include "model/description/architecture.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <ranges>
+#include <set>
+
+namespace gptq {
+
+Architecture Architecture::as_language_model() const {
+  Architecture model = *this;
+  model.output = Output::logits;
+  return model;
+}
+
+void Architecture::change_layers(const std::function<bool(Index)>& applies,
+                                 const std::function<void(LayerKind&)>& change) {
+  if (layers > kMostLayers) return;  // `describe` refuses it
+  std::vector<LayerKind> new_kinds;
+  std::map<std::pair<std::size_t, bool>, std::size_t> new_numbers;
+  kind_by_layer.resize(layers);
+  for (auto [layer, number] : std::views::enumerate(kind_by_layer)) {
+    const bool changes = applies(layer);
+    const auto [entry, is_new] = new_numbers.try_emplace({number, changes}, new_kinds.size());
+    if (is_new) new_kinds.push_back(kinds[number]);
+    if (is_new && changes) change(new_kinds.back());
+    number = entry->second;
+  }
+  kinds = std::move(new_kinds);
+}
+
+Architecture Architecture::with_layers(std::span<const Index> chosen) const {
+  Architecture model = *this;
+  model.layers = std::ssize(chosen);
+  model.kind_by_layer.assign_range(chosen | std::views::transform([&](Index layer) { return kind_number(layer); }));
+  return model;
+}
+
+Router Architecture::largest_router() const {
+  Router largest;
+  for (const Experts& experts : branches<Experts>()) {
+    if (experts.router.experts > largest.experts) largest = experts.router;
+  }
+  return largest;
+}
+
+const Mlp& Architecture::mlp_of(const Stage& stage) const {
+  const Experts* experts = std::get_if<Experts>(&branch_of(stage));
+  return experts != nullptr ? experts->each : std::get<Mlp>(branch_of(stage));
+}
+
+const Modules& Architecture::modules_of(const Stage& stage) const {
+  return std::holds_alternative<Attention>(branch_of(stage)) ? attention_of(stage).modules : mlp_of(stage).modules;
+}
+
+std::generator<const Stage&> Architecture::all_stages() const {
+  for (Index layer = 0; layer < layers; ++layer) {
+    for (const Stage& stage : stages(layer)) co_yield stage;
+  }
+}
+
+std::vector<Stage> Architecture::distinct_stages() const {
+  std::vector<Stage> all;
+  std::set<std::size_t> met;
+  for (Index layer = 0; layer < layers && met.size() < kinds.size(); ++layer) {
+    if (met.insert(kind_number(layer)).second) all.append_range(stages(layer));
+  }
+  return all;
+}
+
+std::string Architecture::prefix(Index layer) const {
+  return layer == layers ? "" : fmt::format("{}.{}.", names.layers, layer);
+}
+
+}  // namespace gptq

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <functional>
+#include <generator>
+
+#include "kernels/core/backend.h"
+#include "model/description/config.h"
+#include "model/description/layer_kind.h"
+
+namespace gptq {
+
+inline constexpr Index kMostLayers = 4096;
+
+/// What a model makes of its last hidden states: the next token's logits, a classifier's scores, or nothing.
+enum class Output : std::uint8_t { logits, scores, states };
+
+/// All that tells one model from another. The forward pass, the solver and the files follow from it.
+struct Architecture {
+  std::string model_type;  ///< As today's transformers spells it. Only the rules about loaders read it.
+  Index layers = 0;
+  Index hidden = 0;
+  Index vocabulary = 0;
+  Index context = 0;
+
+  struct Names {
+    std::string base;  ///< The prefix of all the names but the head's. Files may leave it out.
+    std::string embedding;
+    std::string layers;  ///< Followed by the layer's number.
+    std::string final_norm;
+    std::string head;                 ///< An encoder has none.
+    std::vector<std::string> towers;  ///< Modules beside the language model, which stay in floats.
+  } names;
+  Output output = Output::logits;
+  Linear score_head;
+  std::string class_name;          ///< In transformers, as the config has it.
+  bool tied = false;               ///< The head's weight is the embedding.
+  bool stores_transposed = false;  ///< The files have a layer's weights as [inputs, outputs].
+  bool outgrows_f16 = false;       ///< Its activations pass float16's range, even where its weights have that type.
+  float logit_cap = 0;             ///< If not zero, a logit x becomes cap · tanh(x / cap).
+
+  /// What comes between a token's row of the embedding and the first layer, in this order. Each part may be absent.
+  struct Input {
+    float scale = 1;
+    Index width = 0;             ///< Of the embedding and the head, if it is not `hidden`.
+    std::string projection_in;   ///< From `width` to `hidden`.
+    std::string projection_out;  ///< From `hidden` back to `width`, before the head.
+    std::string positions;       ///< A table with a learned row for each position.
+    Index first_position = 0;    ///< The row of that table for position 0.
+    std::string norm;
+  } input;
+
+  struct Norm {
+    NormKind kind = NormKind::rms;
+    float epsilon = 0;
+    float weight_offset = 0;  ///< Added to every stored weight.
+  } norm;
+
+  std::vector<LayerKind> kinds;
+  std::vector<std::size_t> kind_by_layer;  ///< Places in `kinds`. Empty if there is only one kind.
+
+  [[nodiscard]] bool is_encoder() const { return names.head.empty(); }
+  [[nodiscard]] bool gives_logits() const { return output == Output::logits; }
+  /// Whatever its own output, a decoder with a tied embedding has all that it takes to write text.
+  [[nodiscard]] bool can_write() const { return gives_logits() || (tied && !is_encoder()); }
+  [[nodiscard]] Architecture as_language_model() const;
+  [[nodiscard]] Index embedding_width() const { return input.width > 0 ? input.width : hidden; }
+  [[nodiscard]] DType compute_type(const DeviceTraits& device, DType stored) const {
+    return device.compute_type(outgrows_f16 && stored == DType::f16 ? DType::f32 : stored);
+  }
+
+  [[nodiscard]] std::size_t kind_number(Index layer) const { return kind_by_layer.empty() ? 0 : kind_by_layer[layer]; }
+  [[nodiscard]] const LayerKind& kind_of(Index layer) const { return kinds[kind_number(layer)]; }
+  /// Applies `change` to the layers for which `applies` holds, which so become further kinds.
+  void change_layers(const std::function<bool(Index)>& applies, const std::function<void(LayerKind&)>& change);
+  /// A model of only these layers, in this order, for a rehearsal.
+  [[nodiscard]] Architecture with_layers(std::span<const Index> chosen) const;
+
+  /// Every branch of one type, in all kinds of layer.
+  template <class Type, class Self>
+  auto branches(this Self& self) -> std::generator<decltype(std::forward_like<Self&>(std::declval<Type&>()))> {
+    for (auto& kind : self.kinds) {
+      for (auto& branch : kind.branches) {
+        if (auto* found = std::get_if<Type>(&branch)) co_yield *found;
+      }
+    }
+  }
+  /// The router with the most experts, or one with none if the model is dense.
+  [[nodiscard]] Router largest_router() const;
+
+  // The branch that a layer's stage is a part of. An expert's MLP counts as one.
+  [[nodiscard]] const Branch& branch_of(const Stage& stage) const {
+    return kind_of(stage.layer).branches[stage.branch];
+  }
+  [[nodiscard]] const Attention& attention_of(const Stage& stage) const {
+    return std::get<Attention>(branch_of(stage));
+  }
+  [[nodiscard]] const Router& router_of(const Stage& stage) const { return std::get<Experts>(branch_of(stage)).router; }
+  [[nodiscard]] const Mlp& mlp_of(const Stage& stage) const;
+  [[nodiscard]] const Modules& modules_of(const Stage& stage) const;
+
+  /// One layer's stages, in the order that they are run and quantized.
+  [[nodiscard]] std::vector<Stage> stages(Index layer) const;
+  /// Those of every layer. The model must outlive the result.
+  [[nodiscard]] std::generator<const Stage&> all_stages() const;
+  /// Those of the first layer of each kind, among which is every shape that the model has.
+  [[nodiscard]] std::vector<Stage> distinct_stages() const;
+  /// From the last hidden states to the output. For states, it has only the norm.
+  [[nodiscard]] Stage head() const;
+  /// The embedding, and the learned positions if there are any, each in the shape of a linear that reads the residual.
+  [[nodiscard]] std::vector<Stage> embeddings() const;
+  /// A stage with no linears, whose vectors are the input's norm and projection.
+  [[nodiscard]] Stage entry() const;
+  /// Such as "model.layers.3.". Empty for the number `layers`, which stands for all that is outside the layers.
+  [[nodiscard]] std::string prefix(Index layer) const;
+};
+
+/// Throws an InputError for a model type or option that is not implemented.
+/// `has_side_head`: files beside the model read its last hidden states, whatever class the config names.
+Architecture describe(const Config& config, bool has_side_head = false);
+
+/// The same config in the spelling that today's loaders read.
+Config modernized(const Config& config);
+
+}  // namespace gptq

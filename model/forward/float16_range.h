@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/core/backend.h"
+
+namespace gptq {
+
+/// Notices values that would be infinite in float16, the type in which servers often run a quantized model.
+class Float16Range {
+ public:
+  explicit Float16Range(Backend& backend);
+
+  /// Does not wait for the device.
+  void note(DeviceView values);
+  /// By anything noted so far.
+  [[nodiscard]] bool was_exceeded() const;
+
+ private:
+  Backend& backend_;
+  DeviceMatrix squares_;  // one infinite value makes its column's sum so
+};
+
+}  // namespace gptq

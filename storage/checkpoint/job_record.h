@@ -1,0 +1,34 @@
+#pragma once
+
+#include "model/description/quantization_layout.h"
+#include "model/description/tokens.h"
+#include "storage/checkpoint/hdf5_file.h"
+
+namespace gptq {
+
+/// All that a job has settled before its first layer, or before a survey.
+struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null JSON value
+  OrderedJson settings;  ///< Whatever decides the result, under names fit for a message.
+  OrderedJson about;     ///< What else `status`, `export` and the reports need.
+  QuantizationLayout layout;
+  Samples samples;
+  Samples held_out;
+
+  /// Those that are still to be done. Until then the form is provisional.
+  [[nodiscard]] OrderedJson passes_left() const { return awaits_survey() ? about["surveys"] : OrderedJson::array(); }
+  [[nodiscard]] bool awaits_survey() const { return about.contains("surveys"); }
+};
+
+void write_job(Hdf5File& file, const JobRecord& job);
+JobRecord read_job(const Hdf5File& file);
+
+/// A hash of all that decides the result.
+std::string fingerprint_of(const JobRecord& job);
+
+/// Throws an InputError that names each setting that differs.
+void check_same_job(const OrderedJson& recorded, const OrderedJson& settings, const fs::path& output);
+
+/// Tells one set of samples from another.
+std::string digest_of(const Samples& samples);
+
+}  // namespace gptq

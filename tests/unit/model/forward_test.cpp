@@ -1,0 +1,172 @@
+#include "coordinator/job/read_ahead.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "storage/tensors/safetensors.h"
+#include "tests/support/program.h"
+#include "worker/inference/evaluate.h"
+#include "worker/inference/generate.h"
+#include "worker/inference/own_texts.h"
+
+namespace gptq::test {
+namespace {
+
+std::vector<std::string> model_folders() {
+  const char* others = std::getenv("GPTQ_MODEL_FIXTURES");
+  std::vector<std::string> folders;
+  for (const auto& entry : fs::directory_iterator(others != nullptr ? others : fixtures() / "models"))
+    folders.push_back(entry.path());
+  std::ranges::sort(folders);
+  return folders;
+}
+
+class ForwardPass : public WithProgram, public testing::WithParamInterface<std::string> {
+ protected:
+  ForwardPass() { backend_->reserve(kGiB); }
+
+  template <class T>
+  static std::vector<T> expected(const std::string& name) {
+    const File file = File::open(fs::path(GetParam()) / "expected.safetensors");
+    const TensorInfo tensor = read_safetensors_header(file).at(name);
+    std::vector<T> values(tensor.bytes / sizeof(T));
+    file.read(tensor.offset, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
+  /// Of all samples, which must be in order of falling length and fit one chunk.
+  std::vector<float> logits_of(const Samples& samples, const std::string& folder = GetParam()) {
+    const auto files = open_model(folder, "");
+    const ModelWeights weights(*files, read_config(*files));
+    const Worker worker{*backend_, alone_};
+    const auto feed = open_feed(*backend_, &weights);
+    const ModelToScore scored{weights.model(), weights.layout()};
+    const auto states = run_layers(worker, scored, samples, {}, *feed, [] {});
+    const Stage head = model_.head();
+    const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), head.result_width);
+    states->forward().run(head, receive_weights(worker, *feed, head, {weights.layout().type}, DType::f32), {},
+                          states->pass(kResidual, model_.hidden, Access::read).next(), logits);
+    return backend_->values_of(logits);
+  }
+
+  /// In model/, so that a rewritten model is not rounded to 16 bits.
+  void copy_as_float32() const {
+    TensorTable tensors;
+    for (const auto& [name, tensor] : weights_.store().table())
+      tensors[name] = TensorInfo::of(DType::f32, tensor.shape);
+    const SafetensorsWriter writer(at("model/model.safetensors"), tensors);
+    for (const auto& [name, tensor] : tensors) {
+      std::vector<float> values(tensor.bytes / sizeof(float));
+      weights_.store().read(name, 0, view_of(values));
+      writer.write(name, 0, view_of(values).span());
+    }
+    write("model/config.json", read_file(files_->path("config.json")));
+  }
+
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(2);
+  Communicator alone_;
+  std::unique_ptr<ModelFiles> files_ = open_model(GetParam(), "");
+  Architecture model_ = describe(read_config(*files_));
+  ModelWeights weights_{*files_, read_config(*files_)};
+};
+
+float largest_difference(std::span<const float> found, std::span<const float> wanted) {
+  float largest = 0;
+  for (std::size_t i = 0; i < found.size(); ++i)
+    largest = std::isnan(found[i]) ? INFINITY : std::max(largest, std::abs(found[i] - wanted[i]));
+  return largest;
+}
+
+TEST_P(ForwardPass, LogitsMatchTransformers) {
+  const auto wanted = expected<float>("logits");
+  const auto found = logits_of({expected<Token>("input_ids")});
+  ASSERT_EQ(found.size(), wanted.size());
+  RecordProperty("largest_difference", fmt::format("{}", largest_difference(found, wanted)));
+  EXPECT_LT(largest_difference(found, wanted), 1e-3);
+}
+
+TEST_P(ForwardPass, WithoutRoundingNoTransformChangesTheLogits) {
+  copy_as_float32();
+  write("tokens.jsonl", as_json_lines(random_samples({30, 30, 30, 17}, 48)));
+  for (const std::string options : {"--recipe=best", "--equalize", "--activations=tensor"}) {
+    quantize("out" + options, options + " --skip .");
+    EXPECT_FALSE(weights_of("out" + options) == weights_of("model"));
+    EXPECT_LT(
+        largest_difference(logits_of({expected<Token>("input_ids")}, at("out" + options)), expected<float>("logits")),
+        1e-3)
+        << options;
+  }
+}
+
+TEST_P(ForwardPass, EveryRecipeKeepsThemCloseAtEightBits) {
+  copy_as_float32();
+  write("tokens.jsonl", as_json_lines(random_samples(std::vector<Index>(12, 40), 48)));
+  const auto wanted = expected<float>("logits");
+  const auto size = [](const std::vector<float>& values) {
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+  };
+  for (const std::string recipe : {"default", "best", "classic", "rtn", "default --activations token"}) {
+    fs::remove_all(at("out"));
+    quantize("out", "--bits 8 --group-size 8 --recipe " + recipe, recipe == "best" ? 2 : 0);
+    std::vector<float> difference = logits_of({expected<Token>("input_ids")}, at("out"));
+    std::ranges::transform(difference, wanted, difference.begin(), std::minus());
+    const double most = model_.largest_router().experts > 0 ? 0.2 : 0.1;  // a token may change its experts
+    EXPECT_THAT(size(difference) / size(wanted), testing::AllOf(testing::Gt(1e-4), testing::Lt(most))) << recipe;
+  }
+}
+
+TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
+  const Tokens whole = expected<Token>("input_ids");
+  const Tokens start(whole.begin(), whole.begin() + 9);
+  const auto found = logits_of({Tokens(whole.rbegin(), whole.rend()), Tokens(9, 3), start, {1}});
+  const Index width = model_.head().result_width;
+  const auto of_start = std::span(found).subspan((whole.size() + 9) * width, 9 * width);
+  EXPECT_LT(largest_difference(of_start, model_.is_encoder() ? logits_of({start}) : expected<float>("logits")), 1e-3);
+}
+
+TEST_P(ForwardPass, GreedyDecodingTakesTheLikeliestTokensOfTheWholePass) {
+  if (model_.is_encoder()) GTEST_SKIP() << "it writes no text";
+  Tokens text = expected<Token>("input_ids");
+  text.resize(9);
+  {
+    const auto feed = open_feed(*backend_, &weights_);
+    Decoder decoder({*backend_, alone_}, model_, weights_.layout(), *feed, 40, Decoder::Texts::one);
+    Generator generator(*backend_, decoder, text, {});
+    while (text.size() < 40) text.push_back(generator.next());
+  }
+  const auto logits = logits_of({text});
+  for (Index row = 8; row < 39; ++row) {
+    const auto own = std::span(logits).subspan(row * model_.vocabulary, model_.vocabulary);
+    EXPECT_NEAR(own[text[row + 1]], std::ranges::max(own), 1e-3) << row;
+  }
+}
+
+// Under the right distribution, Σ (log p(token) + entropy) stays within a few standard deviations of zero. Tokens
+// drawn with a wrong cache are far less likely under the whole pass.
+TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
+  if (model_.is_encoder()) GTEST_SKIP() << "it writes no text";
+  const WritingJob job{model_, weights_.layout().type, Samples(12, {1, 2}), 40, 5};
+  const Samples texts =
+      write_texts({*backend_, alone_}, job, *open_feed(*backend_, &weights_), [](double /*fraction*/) {});
+  ASSERT_EQ(token_count(texts), 12 * 40);
+  EXPECT_NE(texts[0], texts[1]);
+  EXPECT_EQ(texts[3][1], 2);
+
+  const auto logits = logits_of(texts);
+  double surprise = 0;
+  double variance = 0;
+  for (Index row = 0; row < token_count(texts); ++row) {
+    if (row % 40 == 0 || row % 40 == 39) continue;
+    const auto own = std::span(logits).subspan(row * model_.vocabulary, model_.vocabulary);
+    std::array<double, 3> moments{};
+    for (const double logit : own)
+      moments = {moments[0] + std::exp(logit), moments[1] + std::exp(logit) * logit,
+                 moments[2] + std::exp(logit) * logit * logit};
+    surprise += own[texts[row / 40][row % 40 + 1]] - moments[1] / moments[0];
+    variance += moments[2] / moments[0] - std::pow(moments[1] / moments[0], 2);
+  }
+  EXPECT_LT(std::abs(surprise), 4 * std::sqrt(variance));
+}
+
+INSTANTIATE_TEST_SUITE_P(Fixtures, ForwardPass, testing::ValuesIn(model_folders()),
+                         [](const auto& test) { return fs::path(test.param).filename().string(); });
+
+}  // namespace
+}  // namespace gptq::test

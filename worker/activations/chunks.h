@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "kernels/core/row_sharing.h"
+#include "model/description/tokens.h"
+#include "model/forward/attention.h"
+
+namespace gptq {
+
+/// Whole samples that go through a stage together.
+struct Chunk {
+  std::vector<Index> samples;  ///< Their numbers.
+  std::vector<Run> runs;
+  Tokens tokens;
+};
+
+/// For each run of a chunk, the rows of `x` that hold its samples' first tokens, and the samples' length.
+void visit_first_tokens(const Chunk& chunk, DeviceView x, const std::function<void(DeviceView, float)>& visit);
+
+/// This rank's share of the samples, in chunks. It follows from the lengths and the ranks alone, and may be empty.
+std::vector<Chunk> make_chunks(const Samples& samples, const RowSharing& ranks, Index chunk_tokens);
+
+}  // namespace gptq

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "worker/activations/weight_feed.h"
+
+namespace gptq {
+
+/// Turns tokens into the first layer's input.
+class Embedder {
+ public:
+  /// Collective. For the sorted `tokens`, at positions below `longest`. Only their rows are read and sent: a whole
+  /// embedding can be larger than a layer.
+  Embedder(Worker worker, WeightFeed& feed, const Architecture& model, DType stored, const Tokens& tokens,
+           Index longest, const std::optional<Rotation>& rotation);
+
+  /// Holds the rows of these tokens from now on, for a rank that has the feed to itself and no rotation.
+  void fetch_rows(WeightFeed& feed, Tokens tokens);
+
+  /// target: f32 [tokens, hidden]. Each sequence of the `runs` starts at `first_position`.
+  void embed(const Tokens& tokens, std::span<const Run> runs, Index first_position, DeviceView target) const;
+
+ private:
+  Backend& backend_;
+  const Architecture& model_;
+  Tokens row_of_;
+  DeviceMatrix table_;
+  DeviceMatrix positions_;
+  DeviceMatrix vectors_;
+};
+
+}  // namespace gptq

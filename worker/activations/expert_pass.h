@@ -1,0 +1,36 @@
+#pragma once
+
+#include "model/forward/routing.h"
+
+namespace gptq {
+
+/// Visits one expert's rows among chunks of tokens, in order, for batches of any size. So an expert's products are as
+/// tall as a dense layer's, although each chunk has only a few of its tokens.
+class ExpertPass {
+ public:
+  /// `chunks` are the tokens of each chunk, and `next_chunk` gives its rows.
+  ExpertPass(Backend& backend, const Routing::Route& route, std::span<const Range> chunks,
+             std::function<DeviceView()> next_chunk);
+
+  /// The next rows.
+  void gather(DeviceView batch);
+  /// Adds each row of the f32 batch, times its share, to the next rows.
+  void add(DeviceView batch);
+
+ private:
+  /// Calls `visit(the route's tokens, the batch's rows)` for each chunk that has some of the next `count`.
+  template <class Visit>
+  void advance(Index count, Visit visit);
+
+  Backend& backend_;
+  std::span<const Range> chunks_;
+  const Routing::Route& route_;
+  std::function<DeviceView()> next_chunk_;
+  DeviceMatrix rows_;  // each token's within its chunk
+  DeviceMatrix shares_;
+  DeviceView chunk_;
+  Index visited_ = 0;
+  Index done_ = 0;
+};
+
+}  // namespace gptq

@@ -1,0 +1,91 @@
+#include "worker/inference/decoder.h"
+
+#include <ranges>
+
+#include "worker/activations/expert_pass.h"
+
+namespace gptq {
+
+Decoder::Decoder(Worker worker, const Architecture& model, const QuantizationLayout& layout, WeightFeed& feed,
+                 Index longest, Texts texts)
+    : backend_(worker.backend),
+      model_(model),
+      feed_(feed),
+      longest_(longest),
+      kind_(texts),
+      forward_(backend_, model, texts == Texts::one ? DType::f32 : model.compute_type(backend_.traits(), layout.type),
+               longest, texts == Texts::one ? Precision::tf32 : Precision::int16),
+      embedder_(worker, feed, model, layout.type, first_tokens(texts == Texts::one ? 0 : model.vocabulary), longest,
+                std::nullopt) {
+  const auto receive = [&](const Stage& stage, WeightLayout stored) -> Part {
+    const DeviceStage tensors = IncomingStage(worker, feed, stage, stored).take();
+    if (!stage.is_expert() || stage.expert < model.router_of(stage).chosen)
+      bytes_per_token_ += matrix_bytes(stage, stored);
+    return {stage, texts == Texts::one ? keep_as_stored(backend_, tensors)
+                                       : unpack(backend_, tensors, forward_.compute_type())};
+  };
+  for (Index layer = 0; layer < model.layers; ++layer) {
+    std::vector<Part>& parts = layers_.emplace_back();
+    for (const Stage& stage : model.stages(layer)) parts.push_back(receive(stage, layout.of(stage)));
+  }
+  head_ = receive(model.head(), {layout.type});
+}
+
+void Decoder::start(Index texts) {
+  texts_ = texts;
+  length_ = 0;
+  for (Part& part : layers_ | std::views::join) part.cache = {};  // all first, so that old and new never add up
+  for (Part& part : layers_ | std::views::join) {
+    if (part.stage.then == Then::attend) part.cache = forward_.make_cache(part.stage, texts, longest_);
+  }
+}
+
+DeviceMatrix Decoder::step(const Tokens& tokens) {
+  const Run run{texts_, std::ssize(tokens) / texts_};
+  std::array<DeviceMatrix, kBuffers> buffers{backend_.allocate(DType::f32, run.tokens(), model_.hidden)};
+  if (kind_ == Texts::one) embedder_.fetch_rows(feed_, tokens);
+  embedder_.embed(tokens, {&run, 1}, std::exchange(length_, length_ + run.length), buffers[kResidual]);
+  for (std::vector<Part>& layer : layers_) {
+    for (Part& part : layer) {
+      const Stage& stage = part.stage;
+      if (stage.is_router()) run_mixture(layer, part, buffers[kResidual]);
+      if (stage.is_router() || stage.is_expert()) continue;
+      if (stage.target != kResidual)
+        buffers[stage.target] = backend_.allocate_operand(forward_.compute_type(), run.tokens(), stage.result_width);
+      forward_.run(stage, part.weights, {&run, 1}, buffers[stage.source], buffers[stage.target], &part.cache);
+    }
+  }
+  DeviceMatrix logits = backend_.allocate_operand(DType::f32, texts_, model_.vocabulary);
+  forward_.run(head_.stage, head_.weights, {}, buffers[kResidual].row_block({run.tokens() - texts_, run.tokens()}),
+               logits);
+  return logits;
+}
+
+void Decoder::run_mixture(std::span<const Part> layer, const Part& router, DeviceView residual) const {
+  const std::array all_tokens{Range{0, residual.rows}};
+  DeviceMatrix normed;
+  const DeviceView x = forward_.input(router.stage, router.weights, residual, normed);
+  Routing routing(model_.router_of(router.stage));
+  routing.add(forward_.router_logits(router.stage, router.weights, x));
+
+  // With room for all tokens, so that the memory needed does not depend on the routing.
+  const DeviceMatrix inputs = backend_.allocate_operand(x.type, x.rows, x.cols);
+  const DeviceMatrix activated =
+      backend_.allocate_operand(x.type, x.rows, layer[router.stage.index + 1].stage.result_width);
+  const DeviceMatrix product = backend_.allocate_operand(DType::f32, x.rows, residual.cols);
+  for (const Part& part : layer) {
+    if (!part.stage.is_expert() || part.stage.branch != router.stage.branch) continue;
+    const Routing::Route& route = routing.of(part.stage.expert);
+    const Index count = route.chosen;
+    if (count == 0) continue;
+    if (part.stage.after == Then::route) {
+      ExpertPass(backend_, route, all_tokens, [&] { return x; }).gather(inputs.top(count));
+      forward_.run(part.stage, part.weights, {}, inputs.top(count), activated.top(count));
+    } else {
+      forward_.run(part.stage, part.weights, {}, activated.top(count), product.top(count));
+      ExpertPass(backend_, route, all_tokens, [&] { return residual; }).add(product.top(count));
+    }
+  }
+}
+
+}  // namespace gptq

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "worker/activations/embedder.h"
+
+namespace gptq {
+
+/// A whole model on the device, and the keys and values of some texts that grow together.
+class Decoder {
+ public:
+  /// Reading the weights sets the pace for one text, so they stay as they are stored. For many, the products do.
+  enum class Texts : std::uint8_t { one, many };
+
+  /// Collective. For texts of up to `longest` tokens. `model` and `feed` must outlive it.
+  Decoder(Worker worker, const Architecture& model, const QuantizationLayout& layout, WeightFeed& feed, Index longest,
+          Texts texts);
+
+  /// Begins anew.
+  void start(Index texts);
+  /// Each text gets its share of the tokens. Returns the f32 logits that follow each text, which for many texts must
+  /// have got one token.
+  DeviceMatrix step(const Tokens& tokens);
+
+  /// The weights that one token has to read.
+  [[nodiscard]] Index bytes_per_token() const { return bytes_per_token_; }
+
+ private:
+  struct Part {
+    Stage stage;
+    StageWeights weights;
+    KvCache cache;  ///< For a stage that attends.
+  };
+
+  /// `layer` is all its parts, among which are the router's experts.
+  void run_mixture(std::span<const Part> layer, const Part& router, DeviceView residual) const;
+
+  Backend& backend_;
+  const Architecture& model_;
+  WeightFeed& feed_;
+  Index longest_;
+  Texts kind_;
+  Forward forward_;
+  Embedder embedder_;
+  std::vector<std::vector<Part>> layers_;
+  Part head_;
+  Index bytes_per_token_ = 0;
+  Index texts_ = 0;
+  Index length_ = 0;  // of each text so far
+};
+
+}  // namespace gptq
