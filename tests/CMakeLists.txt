@@ -23,7 +23,7 @@ add_executable(gptq-dist-tests
   unit/model/architecture_test.cpp unit/model/chat_test.cpp unit/model/forward_test.cpp unit/model/tokenizer_test.cpp
   unit/storage/corpus_test.cpp unit/storage/hub_test.cpp unit/storage/output_test.cpp unit/storage/protocols_test.cpp
   unit/storage/pytorch_test.cpp unit/storage/weights_test.cpp
-  unit/worker/chunk_store_test.cpp unit/worker/machine_test.cpp)
+  unit/worker/chunk_store_test.cpp unit/worker/input_moments_test.cpp unit/worker/machine_test.cpp)
 target_compile_definitions(gptq-dist-tests PRIVATE
   GPTQ_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures" GPTQ_BUILD="${PROJECT_BINARY_DIR}"
   GPTQ_CMAKE="${CMAKE_COMMAND}" GPTQ_MPIRUN="${MPIEXEC_EXECUTABLE}" GPTQ_HUNG_DISK="$<TARGET_FILE:hung_disk>"

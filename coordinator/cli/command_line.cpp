@@ -24,7 +24,7 @@ class Definition {
  public:
   explicit Definition(CLI::App& command) : command_(command) {}
 
-  /// For those that are added from now on.
+  /// Leaves the options that are added from now on out of the short help.
   void make_rare() { command_.option_defaults()->group(kRare); }
 
   template <class Value>
@@ -36,13 +36,13 @@ class Definition {
     return command_.add_flag(name, target, help);
   }
 
-  /// --name and --no-name.
+  /// Adds the pair of flags --name and --no-name.
   void either(const std::string& name, std::optional<bool>& target, const std::string& help) {
     command_.add_flag_function(
         fmt::format("--{0},!--no-{0}", name), [&target](std::int64_t sum) { target = sum > 0; }, help);
   }
 
-  /// Unlike CLI::Range, it refuses a NaN.
+  /// A check that a value lies within bounds. Unlike CLI::Range, it refuses a NaN.
   template <class Value>
   Option* number(const std::string& name, Value& target, double least, double most, const std::string& kind,
                  const std::string& help) {
@@ -157,7 +157,7 @@ void define(Definition& add, QuantizeOptions& options) {
                               "A mean width, shared out by each module's measured loss")
                        ->excludes(bits);
   Option* asymmetric = add.flag("--asym", options.asymmetric, "A zero point for each group");
-  Option* act_order = add.flag("--act-order", options.act_order, "Group the inputs by importance (a shuffled g_idx)");
+  Option* act_order = add.flag("--act-order", options.act_order, "Group the inputs by importance (desc_act)");
   add.number("--damp", options.damping, 0, 1, "X", "The Hessian's damping [by the recipe]");
   add.value("--skip", options.skip, "REGEX", "Leave the modules that match in floats");
   Option* overrides = add.value("--override", options.overrides, "REGEX=BITS", "Give those that match another width");
@@ -259,7 +259,7 @@ std::string version() {
   return fmt::format("gptq-dist {}\nBack ends: {}", GPTQ_VERSION, GPTQ_BACK_ENDS);
 }
 
-/// For the first word that is not a command, or not one of its options.
+/// Suggests what was meant by the first word that is neither a command nor one of its options.
 std::string suggest_usage(const CLI::App& app, std::span<const char* const> words) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());

@@ -15,7 +15,7 @@ void await_log_reader();
 bool is_terminal();
 /// What removes a progress line from the terminal, or nothing if there is none.
 std::string_view erase_line();
-/// As it is, with no line end added.
+/// Writes the text to standard error as it is, with no line end added.
 void write_to_log(const std::string& text);
 
 }  // namespace gptq

@@ -16,7 +16,7 @@ void run(const World& world, const Reply& reply) {
   if (world.is_root()) fmt::print("{}", reply.text);
 }
 
-/// In words for the user.
+/// Any exception, as a message for the user.
 std::string describe_failure(const std::exception_ptr& failure) try {
   std::rethrow_exception(failure);
 } catch (const std::bad_alloc&) {

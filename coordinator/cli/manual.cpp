@@ -20,7 +20,7 @@ bool takes_value(const CLI::Option& option) {
   return option.nonpositional() && option.get_items_expected_max() > 0;
 }
 
-/// The words that it takes, with spaces between them. Empty if it takes any.
+/// The words that an option accepts, with spaces between them. Empty if it accepts any.
 std::string choices_of(const CLI::Option& option) {
   std::string words = option.get_type_name();
   std::ranges::replace(words, '|', ' ');
@@ -50,7 +50,7 @@ std::string for_roff(const std::string& text) {
   return replaced(replaced(text, "-", R"(\-)"), "'", R"(\(aq)");
 }
 
-/// Within single quotes, for all three shells.
+/// The text in single quotes, escaped for bash, zsh and fish alike.
 std::string for_shell(const std::string& text) {
   return replaced(text, "'", R"('\'')");
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What is written from the command line's definition.
+// The help, the manual page and the shells' completions, all written from the command line's definition.
 
 #include <functional>
 #include <string>
@@ -12,7 +12,7 @@ class Option;
 
 namespace gptq {
 
-/// For the program, or for one of its commands.
+/// The --help text of the program, or of one of its commands.
 std::string help_text(const CLI::App& command, const std::function<bool(const CLI::Option&)>& is_shown);
 
 std::string manual_page(const CLI::App& app);

@@ -13,16 +13,16 @@ struct ModelOptions {
   std::string revision = "main";
 };
 
-/// Unset means whatever is there. The budgets are for each rank.
+/// The device and the budgets of each rank. What is not set is taken from the machine.
 struct MachineOptions {
   std::optional<DeviceKind> device;
   std::optional<Index> gpu_memory;
   std::optional<Index> host_memory;
   std::string scratch;
-  bool check_device = false;  ///< Also where it is no GPU.
+  bool check_device = false;  ///< Runs the check before the work on a CPU too.
 };
 
-/// Unset means whatever suits the model.
+/// What to calibrate on. What is not set is chosen to suit the model.
 struct CalibrationOptions {
   std::string source = "auto";
   std::optional<Index> samples;
@@ -34,9 +34,9 @@ struct QuantizeOptions {
   ModelOptions source;
   std::string output;
   std::string recipe = "default";
-  std::string format;  ///< Empty means the one that suits.
-  std::string loader;  ///< That it is for. Empty means vLLM and transformers.
-  std::string scheme;  ///< Stands for some of what follows.
+  std::string format;  ///< Empty means the format that most of the target loaders read.
+  std::string loader;  ///< The loader that the result is for. Empty means vLLM and transformers.
+  std::string scheme;  ///< A name such as "w8a8", which sets several of the options below.
   int bits = 4;
   std::optional<double> target_bits;
   std::optional<int> group_size;
@@ -89,7 +89,7 @@ struct StatusOptions {
   bool json = false;
 };
 
-/// Unset means as the job had it.
+/// The options of `export`. What is not set stays as the job had it.
 struct ExportOptions {
   std::string folder;
   std::string output;

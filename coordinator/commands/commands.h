@@ -5,7 +5,7 @@
 
 namespace gptq {
 
-// All are collective. Results go to the root's standard output.
+// The commands. Every rank runs them, and results go to the root's standard output.
 void run(const World& world, const QuantizeOptions& options);
 void run(const World& world, const EvalOptions& options);
 void run(const World& world, const GenerateOptions& options);

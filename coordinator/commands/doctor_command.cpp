@@ -27,7 +27,7 @@ bool report(const World& world, const std::string& name, const std::function<voi
   return failures.empty();
 }
 
-/// Collective. These slow a job or may stop it, but do not make it wrong.
+/// Collective: prints what may slow a job or stop it, but would not make it wrong.
 void report_faults(const Session& session) {
   std::set<std::string> faults;
   for (const std::string& of_rank : session.world.all_gather(

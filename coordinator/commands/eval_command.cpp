@@ -1,6 +1,7 @@
 #include <spdlog/spdlog.h>
 
 #include <numeric>
+#include <ranges>
 
 #include "coordinator/cli/progress.h"
 #include "coordinator/commands/commands.h"
@@ -43,7 +44,7 @@ std::vector<Protocol> protocols_of(const EvalOptions& options) {
   return protocols;
 }
 
-/// Collective. Only the root has the windows.
+/// Collective: scores all the windows, a round at a time. Only the root has `windows`.
 OrderedJson score_rounds(const Session& session, const OpenModels& models, const TestWindows* windows) {
   OrderedJson result = session.from_root([&] { return windows->facts(); });
   const std::vector<Index> tokens = session.from_root([&] { return windows->tokens(); });
@@ -52,8 +53,8 @@ OrderedJson score_rounds(const Session& session, const OpenModels& models, const
   Progress progress(fmt::format("Scoring ({})", result["protocol"].get<std::string>()));
   Scores scores;
   double done = 0;
-  for (std::size_t round = 0; round < tokens.size(); ++round) {
-    const auto size = static_cast<double>(tokens[round]);
+  for (const auto [round, count] : std::views::enumerate(tokens)) {
+    const auto size = static_cast<double>(count);
     scores.add(models.score(session.from_root([&] { return windows->round(round); }),
                             [&](double fraction) { progress.update((done + fraction * size) / total); }));
     done += size;

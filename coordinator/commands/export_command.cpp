@@ -14,8 +14,8 @@
 namespace gptq {
 namespace {
 
-/// Outside the job's own folder, this one holds the lock and the staged files, and marks what an interrupted export
-/// left.
+/// The folder for the lock and the staged files, when exporting elsewhere than to the job's own folder. If it is still
+/// there afterwards, an export was interrupted.
 fs::path work_folder_in(const fs::path& output) {
   fs::path folder = output / ".gptq-dist-export";
   if (fs::exists(output) && !fs::exists(folder) && !(fs::is_directory(output) && fs::is_empty(output)))
@@ -23,7 +23,7 @@ fs::path work_folder_in(const fs::path& output) {
   return folder;
 }
 
-/// That of the model in the job's folder, which an earlier export may have changed, or else the job's own.
+/// The format of the model in the job's folder, which an earlier export may have changed, or else the job's own.
 std::string present_format(const fs::path& folder, const JobRecord& job) {
   if (const auto manifest = Manifest::of(folder)) return manifest->job.at("format");
   const auto format = fs::exists(folder / "config.json") ? format_of(read_config(*open_model(folder, ""))) : nullptr;

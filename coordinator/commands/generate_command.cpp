@@ -56,7 +56,7 @@ Request read_request(const GenerateOptions& options, ModelFiles& files, const Ar
 }
 
 Plan plan_generating(Resources resources, const ModelToScore& subject, const Request& request) {
-  // Steps of other sizes than the rehearsal's leave other gaps.
+  // Extra memory, since decoding steps of other sizes than the rehearsal's leave other gaps in the arena.
   constexpr Index kForGaps = 32 * kMiB;
   resources.ranks = 1;
   const auto rehearse = [&](Worker worker, const Placement& /*placement*/) {
@@ -71,7 +71,7 @@ Plan plan_generating(Resources resources, const ModelToScore& subject, const Req
   return plan;
 }
 
-/// On the root. The figures are apart from the rest.
+/// Generates the text on the root. Returns it, with the measured times under a key of their own.
 OrderedJson write_text(const Session& session, const GenerateOptions& options, const OpenModels& models,
                        const Request& request) {
   Backend& backend = *session.rank.backend;

@@ -47,7 +47,7 @@ class QuantizeRun {
   }
 
  private:
-  /// The job as far as it is known before any download. It is refused here if it cannot fit.
+  /// Works out the job as far as it is known before any download, and refuses it here if it cannot fit.
   void outline() {
     const Config config(session_.from_root([&] { return root_->config().values(); }), "config.json");
     const bool side_head = session_.from_root([&] { return has_side_head(weights()->store().files()); });
@@ -211,7 +211,7 @@ class QuantizeRun {
   Session session_;
   std::optional<OutputJob> root_;
   QuantizeJob job_;
-  std::vector<SensitivityTo> passes_left_;  // that are left
+  std::vector<SensitivityTo> passes_left_;  // the sensitivity passes that have yet to run
   OrderedJson phases_;
   OrderedJson result_;
 };

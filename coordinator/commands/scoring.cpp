@@ -41,7 +41,7 @@ Scores OpenModels::score(const Windows& windows, const std::function<void(double
   session_.commit_to(plan);
   std::vector<std::unique_ptr<WeightFeed>> owned_feeds;
   std::vector<WeightFeed*> feeds;
-  double steps = 1;  // for the heads
+  double steps = 1;  // progress counts one step for each layer, and one for the heads
   for (std::size_t i = 0; i < models_.size(); ++i) {
     feeds.push_back(owned_feeds.emplace_back(open_feed(i)).get());
     steps += static_cast<double>(models_[i].model.layers);

@@ -11,11 +11,11 @@ namespace gptq {
 /// A model that is to be run, and perhaps a reference. Every rank knows their shapes, and only the root their files.
 class OpenModels {
  public:
-  /// Collective.
+  /// Every rank must make one, at the same point.
   OpenModels(const Session& session, const std::vector<ModelOptions>& names);
 
   [[nodiscard]] const std::vector<ModelToScore>& all() const { return models_; }
-  /// Of the first, on the root.
+  /// The first model's files. Only the root has them.
   [[nodiscard]] ModelFiles& files() const { return *opened_.front().files; }
   [[nodiscard]] std::unique_ptr<WeightFeed> open_feed(std::size_t which) const;
 

@@ -63,7 +63,7 @@ void print_status(const OrderedJson& status) {
   const std::string state = status["state"];
   const std::string progress = status["layers"].is_null() ? "no layer has been begun"
                                : status["surveys_left"] > 0
-                                   ? fmt::format("the survey of {} is not finished", status["model"].dump())
+                                   ? fmt::format("the sensitivity pass of {} is not finished", status["model"].dump())
                                    : fmt::format("{} of {} layers of {} are done, in {}",
                                                  status["layers_done"].get<Index>(), status["layers"].get<Index>(),
                                                  status["model"].dump(), format_duration(status["seconds_spent"]));

@@ -8,7 +8,8 @@ namespace gptq {
 
 struct CalibrationSet {
   Samples samples;
-  Samples held_out;  ///< Without enough text to spare, a few tokens of the samples: they still show a broken result.
+  /// With no text to spare, these are a few tokens of the samples, which still show a broken result.
+  Samples held_out;
 };
 
 /// The windows to measure on, for calibration samples of that shape.

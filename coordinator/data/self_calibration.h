@@ -12,7 +12,7 @@ CalibrationSet write_own_samples(const Session& session, const Architecture& mod
                                  const Calibration& calibration, const ModelWeights* weights,
                                  const std::function<void()>& before_work);
 
-/// What that needs of one rank. If it does not fit, the message names the other sources.
+/// What `write_own_samples` needs of one rank. If it does not fit, the message names the other sources of calibration.
 Plan plan_own_samples(const Resources& resources, const Architecture& model, DType stored, WindowShape shape);
 
 }  // namespace gptq

@@ -10,7 +10,7 @@ namespace {
 
 constexpr Index kC4Windows = 256;
 
-/// Enough that a rank's products take longer than reading the weights again.
+/// A round has enough tokens that a rank's products take longer than reading the weights again.
 Index tokens_in_round(const Resources& resources) {
   const Index chunks = resources.traits.kind == DeviceKind::cpu ? 4 * std::max(2, resources.threads) : 64;
   return chunks * resources.traits.chunk_tokens * resources.ranks;

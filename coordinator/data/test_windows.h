@@ -17,7 +17,7 @@ class TestWindows {
 
   /// The protocol, the text and the windows, as in the result.
   [[nodiscard]] const OrderedJson& facts() const { return facts_; }
-  /// Of each round.
+  /// The number of tokens in each round.
   [[nodiscard]] const std::vector<Index>& tokens() const { return tokens_; }
   [[nodiscard]] Windows round(std::size_t number) const;
 

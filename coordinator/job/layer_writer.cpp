@@ -63,7 +63,7 @@ void LayerWriter::finish_layer(Index layer, const OrderedJson& report) {
       writer_.write_layer(layer, leaving_.stages);
     });
   }
-  if (layer + 1 == job_.model.layers) filling_ = {};  // the ends need its memory
+  if (layer + 1 == job_.model.layers) filling_ = {};  // the embeddings and the head need its memory
   if (layer < job_.model.layers) show_progress(layer);
 }
 

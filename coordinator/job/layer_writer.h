@@ -20,7 +20,7 @@ class LayerWriter final : public LayerSink {
   LayerWriter(Backend& backend, const QuantizeJob& job, const Checkpoint& checkpoint, ModelWriter& writer,
               std::vector<OrderedJson>& reports);
 
-  /// The most that it holds while the layers are quantized, and for the model's ends.
+  /// The most host memory that it holds while the layers are quantized, and for the embeddings and the head.
   static Index layer_bytes(const Architecture& model, const QuantizationLayout& layout);
   static Index end_bytes(const Architecture& model, const QuantizationLayout& layout);
 

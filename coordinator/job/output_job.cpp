@@ -160,7 +160,8 @@ const Checkpoint* OutputJob::begin_sensitivity_pass(const QuantizeJob& job, cons
   record_.about["surveys"] = left;
   record_.layout = job.layout;
   checkpoint_.lock();
-  if (checkpoint_.bytes() > 0) return nullptr;  // layers with no record: only the settled job tells if they are ours
+  // layers with no record: only the settled job can tell whether they are ours
+  if (checkpoint_.bytes() > 0) return nullptr;
   checkpoint_.begin(record_);
   return &checkpoint_;
 }

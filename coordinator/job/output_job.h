@@ -7,8 +7,8 @@
 
 namespace gptq {
 
-/// The root's side of `quantize`: the source model, the output folder, and what an earlier run left there.
-/// Its steps are called in the order they stand here.
+/// The root's side of `quantize`: the source model, the output folder, and what an earlier run left there. Its methods
+/// are called in the order in which they stand here.
 class OutputJob {
  public:
   /// Checks all that can be checked without the weights' contents. Writes nothing.
@@ -18,26 +18,27 @@ class OutputJob {
   [[nodiscard]] const ModelWeights& weights() const { return *weights_; }
   [[nodiscard]] const std::string& format() const { return format_; }
   [[nodiscard]] Checkpoint& checkpoint() { return checkpoint_; }
-  /// As far as it is known.
+  /// The job's record, as far as it is known yet.
   [[nodiscard]] const JobRecord& record() const { return record_; }
 
   /// Starts the downloads, and compares the job with the one on record. Afterwards the samples are known, unless the
   /// model has yet to write them. Returns whether the finished model is there.
   bool recall();
-  /// If it is: as outcome_of gave it.
+  /// What --json prints, where `recall` has found the finished model.
   [[nodiscard]] const OrderedJson& finished_outcome() const { return finished_outcome_; }
   void keep_samples(const CalibrationSet& set);
 
-  /// Takes the folder and records the job as far as it is settled. Returns where the first survey's states go, if
-  /// anywhere.
+  /// Locks the folder and records the job as far as it is settled. Returns the checkpoint for the hidden states of the
+  /// next sensitivity pass, or null if they are not saved.
   const Checkpoint* begin_sensitivity_pass(const QuantizeJob& job, const std::vector<SensitivityTo>& left);
-  /// The same for the settled job. Returns the layers that are done, from the first that has to be replayed.
+  /// Locks the folder and records the settled job. Returns the layers that are done, from the first that has to be
+  /// replayed.
   Range begin(const QuantizeJob& job);
-  /// The replayed layers.
+  /// A feed of the finished layers that have to be replayed.
   [[nodiscard]] std::unique_ptr<WeightFeed> open_finished(Backend& backend, const QuantizeJob& job) const;
   [[nodiscard]] std::unique_ptr<LayerWriter> open_layer_writer(Backend& backend, const QuantizeJob& job);
 
-  /// Returns report.json.
+  /// Publishes the model, and returns report.json.
   OrderedJson finish();
 
  private:

@@ -16,13 +16,13 @@ class ReadAhead final : public WeightFeed {
     QuantizationLayout layout;
     Range layers;
     std::function<Reads(const HostStage& target)> reads;
-    std::optional<Stage> head;  ///< If not the model's usual one.
+    std::optional<Stage> head;  ///< The head to read, if not the model's usual one.
   };
 
   ReadAhead(Backend& backend, const ModelWeights& weights, Origin origin);
   ~ReadAhead() override;
 
-  /// For a feed that is used up to its last layer, or with `head` to its end.
+  /// The host memory of a feed that is used up to its last layer, or with `head` to its end.
   static Index host_bytes(const Architecture& model, const QuantizationLayout& layout, bool head);
 
   void read_rows(const Stage& embedding, std::span<const Token> rows, HostView target) override {

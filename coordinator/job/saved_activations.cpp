@@ -1,5 +1,7 @@
 #include "coordinator/job/saved_activations.h"
 
+#include <ranges>
+
 #include <spdlog/spdlog.h>
 
 #include "coordinator/plan/quantize_plan.h"
@@ -59,10 +61,8 @@ void SavedActivations::for_each_parcel(Streams& streams, Access access,
   const World& world = session_.world;
   const DeviceTraits& traits = session_.resources.traits;
   const HostMatrix buffer = host_matrix(DType::f32, tallest_chunk(traits, pass_.streams), width_);
-  for (std::size_t i = 0; i < streams.size(); ++i) {
-    auto& states = streams[i];
+  for (auto [states, stream] : std::views::zip(streams, pass_.streams)) {
     if (!states) continue;
-    const StreamSpec& stream = pass_.streams[i];
     ChunkPass residual = states->pass(kResidual, width_, access);
     for (int owner = 0; owner < (stream.alike && access == Access::read ? 1 : world.size()); ++owner) {
       if (!world.is_root() && owner != world.rank()) continue;

@@ -23,7 +23,7 @@ class SavedActivations final : public ActivationCheckpoints {
   /// Only the root has the checkpoint. Without it there, nothing is saved.
   SavedActivations(const Session& session, const StopRequests& stop, const Checkpoint* checkpoint, Pass pass);
 
-  /// What each rank needs for it.
+  /// The host memory that saving needs on each rank.
   static Index host_bytes(const Resources& resources, const Architecture& model, const StreamSpecs& streams);
   /// The last layer for which the checkpoint has sound states, or zero.
   static Index newest(const Checkpoint& checkpoint, const Architecture& model, const StreamSpecs& streams);
@@ -44,7 +44,7 @@ class SavedActivations final : public ActivationCheckpoints {
   /// Calls `visit` with the pass over each stream's residual, and each of its parcels.
   void for_each_parcel(Streams& streams, Access access,
                        const std::function<void(ChunkPass&, const Parcel&)>& visit) const;
-  /// Saving is only an aid, so a failure ends it and not the job.
+  /// Runs `step`. Saving is only an aid, so a failure ends the saving and not the job.
   void attempt(const std::function<void()>& step);
 
   const Session& session_;

@@ -10,7 +10,7 @@
 namespace gptq {
 namespace {
 
-/// The job with all other causes of loss taken out of its form.
+/// The job with every cause of loss but `what` taken out of its layout.
 QuantizeJob with_only(QuantizeJob job, SensitivityTo what) {
   if (what == SensitivityTo::width) job.layout.sparsities.clear();
   for (QuantizationLayout::LayerGrids& layer : job.layout.grids) {

@@ -10,12 +10,12 @@ namespace gptq {
 
 Plan plan_sensitivity_pass(const Resources& resources, const QuantizeJob& job, SensitivityTo what);
 
-/// Runs a survey with no weights to read.
+/// Runs a sensitivity pass with no weights to read.
 void rehearse_sensitivity_pass(Worker worker, const QuantizeJob& job, SensitivityTo what,
                                const SensitivitySamples& samples, const Placement& placement);
 
-/// Collective: each unit's loss, for the first of the surveys that are `left`. It goes on where an earlier run stopped.
-/// Only the root has the `output`.
+/// Collective: each unit's loss, measured in the first of the sensitivity passes that are `left`. It goes on where an
+/// earlier run stopped. Only the root has the `output`.
 std::vector<double> run_sensitivity_pass(const Session& session, StopRequests& stop, OutputJob* output,
                                          const QuantizeJob& job, const std::vector<SensitivityTo>& left);
 

@@ -18,7 +18,7 @@ struct Session {
     return OrderedJson::parse(text).get<decltype(produce())>();
   }
 
-  /// Collective. As JSON they would take ten times the memory.
+  /// Collective: gives every rank the root's samples. They go in binary, as JSON would take ten times the memory.
   [[nodiscard]] Samples samples_from_root(Samples samples) const;
 
   /// Collective: takes what the plan needs, checks the device, and waits until every rank has.

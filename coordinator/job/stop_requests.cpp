@@ -31,7 +31,8 @@ void mask_stop_signals(int how) {
   pthread_sigmask(how, &signals, nullptr);
 }
 
-/// Empty too if that time has passed while we still run: the limit was raised since.
+/// The time until Slurm ends the job. Empty outside Slurm, and if that time has passed, which means that the limit was
+/// raised.
 std::optional<Duration> time_left_in_slurm_job() {
   const char* setting = std::getenv("SLURM_JOB_END_TIME");
   const std::time_t end = setting == nullptr ? 0 : std::strtoll(setting, nullptr, 10);

@@ -15,7 +15,7 @@ class Stopped : public Error {
 
 /// Keeps SIGINT, SIGTERM and SIGUSR1 waiting, in this thread and all that it starts.
 void hold_stop_signals();
-/// Lets them reach this thread.
+/// Lets those three signals reach this thread again.
 void release_stop_signals();
 
 /// Listens for those signals, and for the approach of SLURM_JOB_END_TIME. A request waits a short while for the end of

@@ -18,7 +18,7 @@ double quickest_time(Backend& backend, const std::function<void()>& work) {
   return quickest;
 }
 
-/// Of two squares.
+/// The seconds that one product of two square matrices takes.
 double time_product(Backend& backend, DType type, Precision precision, Index side) {
   // Not zeros, on which a GPU runs faster.
   std::vector<float> noise(side * side);

@@ -1,6 +1,7 @@
 #include "coordinator/plan/plan.h"
 
 #include <numeric>
+#include <ranges>
 
 #include "coordinator/cli/units.h"
 #include "kernels/rehearsal/rehearsal_backend.h"
@@ -150,7 +151,8 @@ void add_chunks(Workload& workload, const Resources& resources, const Architectu
     const Index row_bytes = widths[kResidual] * size_of(DType::f32) +
                             std::reduce(widths.begin() + kFirstBranch, widths.end()) * size_of(compute);
     workload.chunk_bytes.resize(std::max(workload.chunk_bytes.size(), chunks.size()));
-    for (std::size_t i = 0; i < chunks.size(); ++i) workload.chunk_bytes[i] += std::ssize(chunks[i].tokens) * row_bytes;
+    for (auto [bytes, chunk] : std::views::zip(workload.chunk_bytes, chunks))
+      bytes += std::ssize(chunk.tokens) * row_bytes;
   }
 }
 

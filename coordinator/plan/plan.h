@@ -14,22 +14,23 @@ namespace gptq {
 
 /// A job as the planner sees it.
 struct Workload {
-  /// Runs the job's real code. Two layers are enough, as every further one allocates the same.
+  /// Runs the job's real code on a rehearsal back end. One layer of each kind is enough, as the others allocate the
+  /// same.
   std::function<void(Worker, const Placement&)> rehearse;
-  Index coordinator_bytes = 0;  ///< Host memory that the root needs besides,
-  Index host_bytes = 0;         ///< and that every rank does.
+  Index coordinator_bytes = 0;  ///< Host memory that only the root needs, beside its matrices.
+  Index host_bytes = 0;         ///< Host memory that every rank needs, beside its matrices.
   /// For each chunk that the rank's samples make, what it takes in all streams together.
   std::vector<Index> chunk_bytes;
-  std::string advice;  ///< If it does not fit.
+  std::string advice;  ///< What to tell the user if it does not fit.
 };
 
 struct Plan {
   Placement placement;
-  Index arena_bytes = 0;  ///< For Backend::reserve.
+  Index arena_bytes = 0;  ///< The size of the block that Backend::reserve is asked for.
   Index gpu_bytes = 0;
   Index host_bytes = 0;
   Index scratch_bytes = 0;
-  bool leaves_out_scores = false;  ///< As the head, which only they need, would not fit.
+  bool leaves_out_scores = false;  ///< The closing quality figures are left out, because the head would not fit.
   Allowance allowance;
   conformance::CallList calls;  ///< To be checked before the work, if the resources ask for that.
 

@@ -22,7 +22,7 @@ struct Resources {
 /// The budgets that were given, or else this rank's share of what is free now.
 Resources resources_of(const Rank& rank, const MachineOptions& options);
 
-/// On the file system of a path, which need not exist yet.
+/// The free bytes on the file system of a path, which need not exist yet.
 Index free_disk_space(const fs::path& path);
 /// Throws an InputError unless there is this much.
 void require_disk_space(const fs::path& path, Index bytes, std::string_view purpose);

@@ -18,7 +18,7 @@ Grid usual_grid(const QuantizeOptions& options, const Architecture& model) {
   // Integer products have no place for a scale that changes along a row.
   const int group_size =
       options.group_size.value_or(inputs.rounds() && options.bits == 8 ? kPerRow : default_group_size(model));
-  // A survey says most about the widths near the one that it tries.
+  // A sensitivity pass says most about the widths near the one that it tries.
   const int bits = options.target_bits ? std::min(4, static_cast<int>(*options.target_bits)) : options.bits;
   return {bits,    group_size, offset_for(options.asymmetric), grouping_for(options.act_order && group_size != kPerRow),
           element, inputs};
@@ -109,7 +109,7 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     std::optional<Grid>& place = layout.grids[stage.layer].emplace_back();
     if (stage.is_router() || bits == 0) continue;
     Grid& grid = place.emplace(usual);
-    // What is never negative has no use for a sign.
+    // Inputs that are never negative, as after a ReLU, would waste half of a symmetric grid.
     const bool is_after_relu = stage.after == Then::activate && !model.mlp_of(stage).gated &&
                                model.mlp_of(stage).activation == Activation::relu;
     grid.inputs.offset = offset_for(usual.inputs.rounds() && !usual.is_float() && is_after_relu);

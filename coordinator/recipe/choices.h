@@ -8,21 +8,21 @@
 
 namespace gptq {
 
-/// The same, with --scheme spelled out. All that follows takes these.
+/// The options with --scheme replaced by those that it stands for. The functions below take these.
 QuantizeOptions spelled_out(QuantizeOptions options);
 
-/// What a survey shares out.
+/// What a sensitivity pass measures each unit's sensitivity to.
 enum class SensitivityTo : std::uint8_t { sparsity, width };
 NLOHMANN_JSON_SERIALIZE_ENUM(SensitivityTo, {{SensitivityTo::sparsity, "sparsity"}, {SensitivityTo::width, "width"}})
 
-/// In their order.
+/// The sensitivity passes that the options call for, in the order in which they run.
 std::vector<SensitivityTo> sensitivities_needed(const QuantizeOptions& options);
 
-/// A job without its samples. Widths and sparsities that a survey is to settle are provisional.
-/// Throws an InputError for options that do not fit the model or each other.
+/// A job without its samples. Widths and sparsities are provisional where a sensitivity pass is to settle them. Throws
+/// an InputError for options that do not fit the model or each other.
 QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& model, DType stored);
 
-/// As Loading::choose.
+/// The format to write, as Loading::choose picks it for these options.
 Loading choose_format(const QuantizeOptions& options, const QuantizeJob& outline);
 
 /// The options that decide the result, but for calibration, with their defaults filled in.

@@ -18,7 +18,7 @@ using enum Objection::Kind;
 constexpr std::string_view kTransformers = "transformers";
 constexpr std::string_view kVllm = "vLLM";
 constexpr std::string_view kGptqModel = "GPTQModel";
-// These two are known from their sources only.
+// SGLang and TGI are known only from reading their sources.
 constexpr std::string_view kSglang = "SGLang";
 constexpr std::string_view kTgi = "TGI";
 
@@ -28,7 +28,8 @@ from transformers.models.falcon import modeling_falcon
 modeling_falcon.FalconLinear = torch.nn.Linear  # or else optimum passes them over
 )";
 
-/// Not an empty function, which would leave the RoPE frequencies unset.
+/// Python that makes transformers' initialization safe for quantized modules. Merely turning it off would leave the
+/// RoPE frequencies unset.
 std::string plain_initialization(std::string_view family) {
   return fmt::format(R"(import transformers
 
@@ -71,7 +72,7 @@ struct Features {
   [[nodiscard]] bool quantizes_experts() const { return std::ssize(of_experts) > (skips_experts() ? 1 : 0); }
 };
 
-/// Each objection after whether it applies.
+/// Objections, each paired with whether it applies to the model at hand.
 using Rules = std::vector<std::pair<bool, Objection>>;
 
 Rules rules_of_gptq(const Architecture& model, const Features& has) {
@@ -136,7 +137,7 @@ std::string auto_class(const Architecture& model) {
                                                               : "AutoModelForSequenceClassification";
 }
 
-/// As --loader spells it.
+/// A loader's name as --loader spells it.
 std::string in_lower_case(std::string_view name) {
   return {std::from_range,
           name | std::views::transform([](char letter) { return static_cast<char>(std::tolower(letter)); })};

@@ -13,7 +13,7 @@ bool is_target(std::string_view loader, std::string_view chosen);
 /// A result as loaders see it.
 class Loading {
  public:
-  /// `format` is as in --format. `will_mix`: a survey has yet to give the modules different widths.
+  /// `format` is as in --format. `will_mix` says that a sensitivity pass has yet to give the modules different widths.
   Loading(std::string format, const Architecture& model, const QuantizationLayout& layout, bool will_mix = false);
 
   /// In the `wanted` format, or if that is empty in the one that most of the targets load. Throws an InputError if a
@@ -24,7 +24,7 @@ class Loading {
   [[nodiscard]] const std::string& format() const { return format_; }
   /// Whether `choose` accepts it.
   [[nodiscard]] bool suits(std::string_view chosen_loader) const { return obstacle(chosen_loader) == nullptr; }
-  /// Such as "TGI (3 bits)".
+  /// The loaders that cannot take it, each with its reason, such as "TGI (3 bits)".
   [[nodiscard]] std::vector<std::string> refusals() const;
   void warn() const;
   /// For vLLM and transformers: "loads", "fails" or "misreads".

@@ -13,7 +13,7 @@ namespace {
 struct Rule {
   std::string option;
   Pattern pattern;
-  int bits;  ///< As in RuledBits.
+  int bits;  ///< Zero means that the module stays in floats.
 };
 
 Rule make_rule(const std::string& option, const std::string& pattern, int bits) {

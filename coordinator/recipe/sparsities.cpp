@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <ranges>
 
 #include "worker/quantize/sensitivity.h"
 
@@ -11,15 +12,16 @@ namespace {
 /// A unit's loss grows as about this power of its odds: the weights pruned over those kept. Where one more pruned
 /// weight costs as much in all units, their odds go as (weights / loss)^(1 / that power).
 constexpr double kLossPower = 2;
-/// That was measured at one share, and says little of those far from it.
+/// The furthest that a unit's odds may be from the mean. A loss is measured at one sparsity, and says little of those
+/// far from it.
 constexpr double kWidestRatio = 4;
 
 std::vector<double> relative_odds(const std::vector<Unit>& units, const std::vector<double>& losses) {
   std::vector<double> odds(units.size(), 1);
   std::vector<double> measured;
-  for (std::size_t i = 0; i < losses.size(); ++i) {
-    odds[i] = std::pow(static_cast<double>(units[i].weights) / std::max(losses[i], 1e-12), 1 / kLossPower);
-    if (losses[i] > 0) measured.push_back(odds[i]);
+  for (auto [ratio, unit, loss] : std::views::zip(odds, units, losses)) {
+    ratio = std::pow(static_cast<double>(unit.weights) / std::max(loss, 1e-12), 1 / kLossPower);
+    if (loss > 0) measured.push_back(ratio);
   }
   std::ranges::sort(measured);
   const double median = measured.empty() ? odds.front() : measured[measured.size() / 2];
@@ -44,16 +46,16 @@ QuantizationLayout share_sparsity(QuantizationLayout layout, const Architecture&
   // Returns how many weights too many are pruned.
   const auto prune_at = [&](double level) {
     double excess = 0;
-    for (std::size_t u = 0; u < units.size(); ++u) {
+    for (const auto [u, unit] : std::views::enumerate(units)) {
       const double share = 1 - 1 / (1 + level * odds[u]);
       // Units round up at different levels, so that the whole comes as close as one input of one of them.
       const double offset = std::fmod(static_cast<double>(u) * std::numbers::phi, 1);
-      for (Index i = units[u].stages.begin; i < units[u].stages.end; ++i) {
-        const Size size = sizes[units[u].layer][i];
+      for (Index i = unit.stages.begin; i < unit.stages.end; ++i) {
+        const Size size = sizes[unit.layer][i];
         const auto inputs = static_cast<double>(size.inputs);
         const double pruned = std::clamp(std::floor(share * inputs + offset), 1.0, std::max(1.0, inputs - 1));
-        layout.sparsities[units[u].layer][i] = {static_cast<Index>(pruned), size.inputs};
-        if (layout.grids[units[u].layer][i]) excess += (pruned - target * inputs) * static_cast<double>(size.outputs);
+        layout.sparsities[unit.layer][i] = {static_cast<Index>(pruned), size.inputs};
+        if (layout.grids[unit.layer][i]) excess += (pruned - target * inputs) * static_cast<double>(size.outputs);
       }
     }
     return excess;

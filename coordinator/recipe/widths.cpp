@@ -1,6 +1,7 @@
 #include "coordinator/recipe/widths.h"
 
 #include <map>
+#include <ranges>
 
 #include "kernels/core/error.h"
 #include "worker/quantize/sensitivity.h"
@@ -18,7 +19,7 @@ struct Widening {
   std::span<std::optional<Grid>> grids;
   int from;
   int to;
-  Index cost;  ///< In bits.
+  Index cost;  ///< The bits that the widening adds to the model.
   double gain_per_bit;
 };
 
@@ -29,8 +30,7 @@ QuantizationLayout share_bits(QuantizationLayout layout, const Architecture& mod
   std::vector<Widening> widenings;
   double spare = 0;
   const std::vector<Unit> units = units_of(model);
-  for (std::size_t i = 0; i < units.size(); ++i) {
-    const Unit& unit = units[i];
+  for (const auto [i, unit] : std::views::enumerate(units)) {
     const auto grids = std::span(layout.grids[unit.layer]).subspan(unit.stages.begin, unit.stages.size());
     if (!grids[0]) continue;
     if (!settled[unit.layer][unit.stages.begin]) {

@@ -7,9 +7,9 @@
 
 namespace gptq {
 
-/// Spends the bits where they save the most. `settled` stages keep their width. `losses` are by unit, each for its
-/// width in `form`; none counts them all alike. The mean width does not exceed the target; if it must, that is an
-/// InputError.
+/// Spends the bits where they save the most. `settled` stages keep their width. `losses` are by unit, each measured at
+/// its width in `layout`; with none, all units count alike. Throws an InputError if the mean width cannot be kept
+/// within the target.
 QuantizationLayout share_bits(QuantizationLayout layout, const Architecture& model, const std::vector<double>& losses,
                               const RuledBits& settled, double target);
 

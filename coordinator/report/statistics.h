@@ -7,10 +7,10 @@ namespace gptq {
 /// The zeros and the quantizers of what the writer has written, as in report.json.
 OrderedJson count_statistics(const ModelWriter& writer, const Architecture& model, const QuantizationLayout& layout);
 
-/// Their sums, each with its label.
+/// The totals of those statistics, each with its label.
 std::vector<std::pair<std::string, std::string>> describe_statistics(const OrderedJson& statistics);
 
-/// Those, and for a model that is pruned or has quantized activations each module's.
+/// Logs the totals, and each module's figures if the model is pruned or has quantized activations.
 void log_statistics(const OrderedJson& statistics);
 
 }  // namespace gptq

@@ -149,7 +149,7 @@ void check_int16_multiply(Backend& backend) {
                         .update = transposed ? Update::add : Update::assign,
                         .precision = Precision::int16});
       const Dense found = fixture.get(c);
-      if (!std::isnan(found(7, 0))) throw Error("a rough product lost a NaN");
+      if (!std::isnan(found(7, 0))) throw Error("an int16 product lost a NaN");
       fixture.expect(
           fixture.put({rows, cols, [&](Index i, Index j) { return found(i, j) / size_of_line(i) / size_of_line(j); }}),
           {rows, cols,
@@ -157,7 +157,7 @@ void check_int16_multiply(Backend& backend) {
              const double sum = j == 3 ? 0 : sum_over(depth, [&](Index k) { return a(i, k) * b(k, j); });
              return i == 7 ? NAN : sum + (transposed ? 1 : 0);
            }},
-          5e-3, "rough product");
+          5e-3, "int16 product");
     }
   }
 }
@@ -172,7 +172,7 @@ void check_int16_gram(Backend& backend) {
   backend.accumulate_gram(fixture.put({601, kWidth, [&](Index /*token*/, Index j) { return column(j); }}), h,
                           Precision::int16);
   fixture.expect(h, {kWidth, kWidth, [&](Index i, Index j) { return j < i ? NAN : 601 * column(i) * column(j); }}, 1e-5,
-                 "rough Gram matrix");
+                 "int16 Gram matrix");
 }
 
 void check_blend(Backend& backend, Index width) {

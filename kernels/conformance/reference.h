@@ -14,8 +14,7 @@ class Dense {
   /// Entry (i, j) is `entry(i, j)`, filled row by row.
   Dense(Index height, Index width, const std::function<double(Index, Index)>& entry);
 
-  double& operator()(Index row, Index col) { return values_[row * cols + col]; }
-  double operator()(Index row, Index col) const { return values_[row * cols + col]; }
+  auto& operator()(this auto& self, Index row, Index col) { return self.values_[row * self.cols + col]; }
 
   Index rows;
   Index cols;
@@ -42,21 +41,21 @@ class Fixture {
   /// f32, and the narrower types that the device computes in.
   [[nodiscard]] std::vector<DType> compute_types() const;
 
-  /// Gaussian, and rounded to `type`.
+  /// Gaussian values, rounded to `type`.
   Dense normal(Index rows, Index cols, DType type = DType::f32, double deviation = 1);
   /// Whole numbers in [low, high].
   Dense integers(Index rows, Index cols, int low, int high);
-  /// One row.
+  /// A random permutation, as one row.
   Dense permutation(Index size);
 
-  /// Its rows are `gap` elements further apart than they need be.
+  /// Copies the values to the device, with rows that are `gap` elements further apart than they need be.
   DeviceView put(const Dense& values, DType type = DType::f32, Index gap = 0);
-  /// Filled with NaN, or for integers with a value that no check expects.
+  /// A matrix on the device that is filled with NaN, or for integers with a value that no check expects.
   DeviceView blank(Index rows, Index cols, DType type = DType::f32, Index gap = 0);
   Dense get(DeviceView matrix);
 
-  /// Each entry within `tolerance` · (1 + its size), plus what rounding to the matrix's type costs.
-  /// A wanted NaN stands for "unspecified".
+  /// Throws unless each entry is within `tolerance` · (1 + its size), plus what rounding to the matrix's type costs. A
+  /// wanted NaN stands for "unspecified".
   void expect(DeviceView found, const Dense& wanted, double tolerance, const std::string& what);
 
  private:

@@ -65,7 +65,7 @@ void check_factor_panel(Backend& backend) {
     throw Error("an indefinite tile was not marked");
 }
 
-/// One group of one output, each weight divided by its step.
+/// One group of one output, each weight divided by its channel scale.
 struct Group {
   Grid grid;
   std::vector<double> weights;

@@ -21,7 +21,7 @@ struct DeviceTraits {
   bool has_attention_kernel = false;
   Index chunk_tokens = 0;     ///< Tokens that go through a stage together.
   Index query_tile = 0;       ///< Positions in a tile of attention scores.
-  Index cached_elements = 0;  ///< Held at once by work that passes over them several times.
+  Index cached_elements = 0;  ///< The elements to take at once in work that passes over them several times.
   Index slab_elements = 0;    ///< Weights solved at once.
 
   /// The rows of a matrix in as few even slabs as that allows.
@@ -32,7 +32,7 @@ struct DeviceTraits {
     return parts;
   }
 
-  /// The same for such work.
+  /// The rows of a matrix in slabs of about `cached_elements`.
   [[nodiscard]] std::vector<Range> cached_slabs(Index rows, Index cols) const {
     return pieces_of({0, rows}, round_up(ceil_div(cached_elements, cols), kOutputPadding));
   }
@@ -85,7 +85,7 @@ class Backend {
     traits.fast_bf16 = traits.fast_bf16 && uses_bf16_;
     return traits;
   }
-  /// For a device that works with others that lack the type, as all ranks must compute in one.
+  /// Makes the device compute without bfloat16, because another rank lacks it and all must use one type.
   void forgo_bf16() { uses_bf16_ = false; }
   /// The device's queue, for libraries that add work to it: a cudaStream_t, or null on the CPU.
   [[nodiscard]] virtual void* queue() const { return nullptr; }
@@ -94,10 +94,11 @@ class Backend {
 
   /// Takes the one block from which every DeviceMatrix comes, in place of the last. No matrix may be alive.
   void reserve(Index bytes);
-  /// Contiguous, and not initialized. Costs no call to the device, and may be dropped while work on it is still queued.
+  /// A contiguous matrix that is not initialized. It costs no call to the device, and may be dropped while work on it
+  /// is still queued.
   DeviceMatrix allocate(DType type, Index rows, Index cols);
-  /// The same for an operand of products. It need not be contiguous: on a CPU, rows that are a multiple of 1 KiB apart
-  /// fall into the same cache sets, which halves the speed of a thin product.
+  /// Like `allocate`, for an operand of products. It need not be contiguous: on a CPU, rows that are a multiple of 1
+  /// KiB apart fall into the same cache sets, which halves the speed of a thin product.
   DeviceMatrix allocate_operand(DType type, Index rows, Index cols);
   /// The whole block, as one row of bytes.
   DeviceMatrix allocate_all();
@@ -119,7 +120,7 @@ class Backend {
   virtual void after_queued_work(const std::function<void()>& action) { action(); }
 
   virtual void zero(DeviceView target) = 0;
-  /// The same shape, and either the same type or two float types. Rounds to nearest.
+  /// Both sides have the same shape, and either the same type or two float types. Rounds to nearest.
   virtual void copy(DeviceView source, DeviceView target) = 0;
   /// target[j][n] = source[n][order[j]], and zero where `target` is wider. Both float. order: i32 [1, j], or none.
   virtual void transpose(DeviceView source, DeviceView order, DeviceView target) = 0;
@@ -148,7 +149,7 @@ class Backend {
   /// Distributes qkv, [sequences * length, layout.width()], over `heads`. Unless `rotary` is empty, it turns queries
   /// and keys, pairing element i < n with i + n. rotary: f32 [positions, 2n], cosines then sines.
   virtual void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) = 0;
-  /// The reverse for the queries alone: y is [sequences * length, heads * head_size], of their type.
+  /// The reverse of `split_heads`, for the queries alone: y is [sequences * length, heads * head_size], of their type.
   virtual void merge_heads(const Heads& heads, DeviceView y) = 0;
   /// The capacity is a multiple of kKeyAlignment, and all keys and values are finite, those past the last one too.
   virtual void attend(const Attending& call) = 0;
@@ -181,7 +182,7 @@ class Backend {
   virtual std::shared_ptr<std::byte> acquire(Index bytes) = 0;
 
  private:
-  /// Under AddressSanitizer, in order with the queued work.
+  /// Tells AddressSanitizer which bytes may be touched, in order with the queued work.
   void set_in_use(Index offset, Index bytes, bool in_use);
 
   std::shared_ptr<std::byte> block_;

@@ -12,7 +12,8 @@ enum class Update : std::uint8_t { assign, add, subtract };
 enum class Precision : std::uint8_t {
   exact,
   tf32,
-  /// That, or each kInt16Stretch along the depth is rounded to whole kInt16TopCode'ths of its largest value.
+  /// As tf32, or else each kInt16Stretch values along the depth are rounded to whole kInt16TopCode'ths of their
+  /// largest.
   int16,
 };
 inline constexpr Index kInt16Stretch = 256;
@@ -56,18 +57,19 @@ inline constexpr Index kStrip = 32;
 /// y = x · Wᵀ, or y + that, for a few tokens and straight from the weights as they are stored. x and y are f32.
 struct ThinProduct {
   DeviceView x;
-  DeviceView dense;  ///< float [outputs, inputs]; or else
-  /// each strip's words, scales and zeros below those of the last, all kStrip wide and contiguous. No steps.
+  DeviceView dense;  ///< float [outputs, inputs]. Empty if the weights are packed.
+  /// The packed weights: each strip's words, scales and zeros lie below those of the last, all kStrip wide and
+  /// contiguous. They have no channel scales.
   DevicePacked strips;
   Grid grid;
   DeviceView y;
   Update update = Update::assign;
 };
 
-/// y = (the level that is nearest to x · step) / step. Both are float, and y may be x.
+/// y = (the level that is nearest to x · c) / c, where c is the column's channel scale. Both are float, and y may be x.
 struct InputRounding {
   InputGrid grid;
-  DeviceView levels;          ///< As in Packed.
+  DeviceView levels;          ///< The stored scale and zero point, as in Packed::input_levels.
   DeviceView channel_scales;  ///< f32 [1, columns]
   DeviceView x;
   DeviceView y;
@@ -151,7 +153,7 @@ struct KeyMask {
     const Index end = all_keys > 0 ? all_keys : position_of(row) + 1;
     return {window > 0 && end > window ? end - window : 0, end};
   }
-  /// By key.
+  /// A row's biases, indexed by key. Null if there are none.
   [[nodiscard]] constexpr const float* bias_of(Index row) const {
     if (key_bias.empty()) return nullptr;
     return key_bias.at<float>(((first_item + row / rows_per_item) * group + row % group) % key_bias.rows,
@@ -163,12 +165,12 @@ struct KeyMask {
 struct Attending {
   Heads heads;
   float scale = 1;
-  float cap = 0;        ///< For q · k, as in Blend.
-  DeviceView key_bias;  ///< This and the rest are as in KeyMask.
+  float cap = 0;        ///< If not zero, a score s becomes cap · tanh(s / cap).
+  DeviceView key_bias;  ///< This field and the two below are as in KeyMask.
   Index window = 0;
   Index all_keys = 0;
 
-  /// For the rows of these new positions, item after item.
+  /// The mask for the rows of these new positions, item after item.
   [[nodiscard]] constexpr KeyMask mask(Range items, Range positions) const {
     const Index group = heads.layout.group();
     return {group, positions.size() * group, heads.past + positions.begin, items.begin, key_bias, window, all_keys};
@@ -201,13 +203,14 @@ inline constexpr Index kSweepBlock = 64;
 
 /// What a scale is chosen for.
 enum class ScaleAim : std::uint8_t {
-  least_error,  ///< Of the candidates, each rounded to f16 first, so that what is measured is what will be stored.
+  /// The best of the candidates, each rounded to f16 first, so that what is measured is what is stored.
+  least_error,
   full_range,   ///< To reach the group's extremes, rounded to f16.
-  exact_range,  ///< The same, not rounded, as the GPTQ paper has it.
+  exact_range,  ///< To reach the group's extremes, not rounded, as the GPTQ paper has it.
 };
 
-/// The rows of ScaleSearch::costs. An input whose weight w gets the scale s costs
-///     certain · (w / step − its nearest level)² + blurred · (s² / 12 + (how far w / step is out of range)²)
+/// The rows of ScaleSearch::costs. An input with the channel scale c, whose weight w gets the scale s, costs
+///     certain · (w / c − its nearest level)² + blurred · (s² / 12 + (how far w / c is out of range)²)
 enum CostRow : std::uint8_t { kInverseChannelScale, kCertain, kBlurred, kCostRows };
 
 struct ScaleSearch {
@@ -228,7 +231,7 @@ struct Pruning {
   DeviceView weights;  ///< f32 [rows, outputs]
   DeviceView pivots;   ///< f32 [1, rows]
   Index run = 0;
-  Index count = 0;  ///< Exactly so many in a run. kAsBefore takes it from `kept`.
+  Index count = 0;  ///< How many weights of each run are pruned. kAsBefore takes the number from `kept`.
   DeviceView kept;  ///< Out: f32 [rows, outputs], 0 for a pruned weight and 1 for another
 };
 
@@ -244,7 +247,7 @@ struct Sweep {
   DeviceView groups;          ///< i32 [1, block]: the group of each row
   DeviceView channel_scales;  ///< f32 [1, block]: what each row's scales are multiplied by
   DeviceView scales;          ///< f32 [groups, outputs]
-  DeviceView zeros;           ///< The same, or none on a symmetric grid
+  DeviceView zeros;           ///< f32 [groups, outputs], or none on a symmetric grid
   DeviceView codes;           ///< Out: u8 [inputs, outputs], rows in the original order
   DeviceView kept;            ///< As in Pruning, or none
 };

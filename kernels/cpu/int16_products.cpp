@@ -50,7 +50,7 @@ Operand room_for(Index count) {
   return {reinterpret_cast<std::int32_t*>(block + padded), block};
 }
 
-/// Zeros beyond `count`.
+/// Loads `count` values, and zeros beyond them.
 HWY_INLINE Lanes load_some(const float* values, Index count) {
   if (HWY_LIKELY(count >= kLanes)) return load(values);
   float padded[kLanes] = {};
@@ -87,7 +87,7 @@ void round_rows(DeviceView x, Operand target) {
   }
 }
 
-/// Of up to kColumnsInCache columns.
+/// Rounds up to kColumnsInCache columns to int16.
 void round_columns(DeviceView x, Operand target) {
   const Index vectors = round_up(x.cols, kPanel) / kLanes;
   Integers largest[kColumnsInCache / kLanes];

@@ -4,7 +4,7 @@
 
 namespace gptq::cpu {
 
-/// As in Backend.
+/// Backend::factor_panel on the CPU.
 void factor_panel(DeviceView tile, DeviceView below);
 
 }  // namespace gptq::cpu

@@ -77,7 +77,7 @@ void multiply_f32(const Product& p) {
   dnnl::error::wrap_c_api(static_cast<dnnl_status_t>(status), "a matrix product failed");
 }
 
-/// Null unless it may be used, and is quicker.
+/// The int16 kernel, or null unless the product allows it and it is quicker.
 Int16Kernel int16_kernel_for(const Product& p) {
   constexpr Index kLeastSide = 48;  // below it, rounding the operands costs more than it saves
   static const Int16Kernel kernel = int16_kernel();

@@ -35,15 +35,15 @@ struct SolverKernels {
   void (*dequantize)(const DevicePacked& packed, Grid grid, DeviceView target, Index input);
 };
 
-/// One strip of its outputs.
+/// Computes one strip of a thin product's outputs.
 using ThinKernel = void (*)(const ThinProduct& product, Index strip);
 
-/// One tile of a rough Product, which is not subtracted and whose b is not transposed. With `only_upper`, what is left
+/// One tile of an int16 Product, which is not subtracted and whose b is not transposed. With `only_upper`, what is left
 /// below c's diagonal is unspecified.
 using Int16Kernel = void (*)(const Product& product, bool only_upper);
 
 RowKernels row_kernels();
-/// Null where floats are as quick.
+/// The int16 kernel for this CPU. Null where floats are as quick.
 Int16Kernel int16_kernel();
 ThinKernel thin_kernel();
 SolverKernels solver_kernels();

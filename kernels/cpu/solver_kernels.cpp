@@ -125,10 +125,10 @@ HWY_FLATTEN void dequantize(const DevicePacked& packed, Grid grid, DeviceView ta
     const auto code = unpacked_code(input, grid.bits, [&](Index word_row) { return words[word_row * stride + n]; });
     values[n] = static_cast<float>(static_cast<int>(code));
   }
-  const Lanes step = splat(packed.channel_scale_of(input));
+  const Lanes channel_scale = splat(packed.channel_scale_of(input));
   for (Index n = 0; n < target.cols; n += kLanes) {
     const Lanes zero = zeros != nullptr ? load(zeros + n) : splat(static_cast<float>(grid.middle()));
-    store(load(scales + n) * (step * level_of(load(values + n), splat(0) - zero, grid)), values + n);
+    store(load(scales + n) * (channel_scale * level_of(load(values + n), splat(0) - zero, grid)), values + n);
   }
   write_row(values, target, input);
 }

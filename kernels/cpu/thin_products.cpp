@@ -47,7 +47,7 @@ HWY_INLINE Lanes raised_codes(const std::uint32_t* words, Index input, int bits,
 struct Strip {
   const std::uint32_t* words;
   const float* scales;  ///< [groups, kStrip]
-  const float* zeros;   ///< The same, or null.
+  const float* zeros;   ///< [groups, kStrip], or null
 
   [[nodiscard]] HWY_INLINE Lanes zero_at(Index place, Grid grid) const {
     return zeros != nullptr ? load(zeros + place) : splat(static_cast<float>(grid.middle()));
@@ -95,7 +95,7 @@ void sum_by_group(const ThinProduct& product, const Strip& strip, const float* x
   }
 }
 
-/// Any grid.
+/// The general path, for any grid.
 void sum_by_input(const ThinProduct& product, const Strip& strip, const float* x, float* sums) {
   const Grid grid = product.grid;
   const Index length = grid.group_length(product.x.cols);

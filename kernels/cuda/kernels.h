@@ -8,7 +8,7 @@
 
 namespace gptq::cuda {
 
-/// Of one type, bit for bit.
+/// Copies between matrices of one type, bit for bit.
 void copy(cudaStream_t stream, DeviceView source, DeviceView target);
 void convert(cudaStream_t stream, DeviceView source, DeviceView target);
 void transpose(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target);

@@ -30,7 +30,7 @@ cublasOperation_t operation(bool transposed) {
   return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
-/// Only for sizes that limits.h has checked.
+/// A length as cuBLAS takes it. Only for sizes that limits.h has checked.
 int side(Index length) {
   return static_cast<int>(length);
 }

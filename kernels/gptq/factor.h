@@ -10,11 +10,11 @@ namespace gptq {
 
 /// What is done to a Hessian before it is factored.
 struct Conditioning {
-  float damping = 0.1F;        ///< The share of its own diagonal entry that is added to each column,
-  bool damps_by_mean = false;  ///< or else of the mean entry.
-  bool act_order = true;       ///< Otherwise the inputs are rounded in their own order.
-  Index kept_together = 1;     ///< Neighbouring inputs that stay so, and are weighed by their sum.
-  bool inverts_tiles = false;  ///< For Factor::inverse_tile.
+  float damping = 0.1F;        ///< The share of a column's diagonal entry that is added to it.
+  bool damps_by_mean = false;  ///< Takes that share of the mean diagonal entry instead, as the GPTQ paper does.
+  bool act_order = true;       ///< Rounds the inputs with the largest diagonal first, and not in their own order.
+  Index kept_together = 1;     ///< Runs of this many neighbouring inputs stay together, and are ordered by their sum.
+  bool inverts_tiles = false;  ///< Whether to compute what Factor::inverse_tile returns.
 };
 
 /// Columns in one panel of the factorization, and of the solve that follows it.
@@ -44,7 +44,7 @@ class Factor {
   /// All of L under the square, and all to its left.
   [[nodiscard]] DeviceView below(Range panel) const { return matrix_.block({panel.end, size()}, panel); }
   [[nodiscard]] DeviceView left(Range panel) const { return matrix_.block(panel, {0, panel.begin}); }
-  /// L·Lᵀ.
+  /// The damped and reordered Hessian, which equals L·Lᵀ.
   [[nodiscard]] Reordering damped_hessian() const { return {matrix_, order_on_device_, damped_diagonal_}; }
 
   /// The original input at each position.

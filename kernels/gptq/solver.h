@@ -17,12 +17,12 @@ struct Rounding {
 struct Problem {
   DeviceView weights;                     ///< float [outputs, inputs]
   const Factor* factor = nullptr;         ///< With none, each weight is rounded to nearest.
-  std::span<const float> channel_scales;  ///< As in Packed, or none.
+  std::span<const float> channel_scales;  ///< One for each input, or none.
   Sparsity sparsity;                      ///< Pruning with a factor needs its inverse tiles.
 };
 
-/// GPTQ: rounds the weights to the grid so that ‖(W − Q) · L‖ stays small. Fills `result`, but not its steps and input
-/// levels. Outputs are independent of each other, so any subset of them may be solved.
+/// GPTQ: rounds the weights to the grid so that ‖(W − Q) · L‖ stays small. Fills `result`, but not its channel scales
+/// and input levels. Outputs are independent of each other, so any subset of them may be solved.
 void solve(Backend& backend, const Problem& problem, Grid grid, Rounding rounding, const DevicePacked& result);
 
 }  // namespace gptq

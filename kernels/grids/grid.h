@@ -38,7 +38,7 @@ enum InputLevel : std::uint8_t { kInputScale, kInputZero, kInputLevels };
 
 /// The values a weight may take: scale * (element - offset), with one scale for each group of inputs of an output.
 struct Grid {
-  /// Of the stored scales and zero points.
+  /// The type of the stored scales and zero points.
   static constexpr DType kScaleType = DType::f16;
 
   int bits = 4;
@@ -79,8 +79,9 @@ constexpr Element element_for(bool is_float) {
 
 /// How many of each output's weights become zero.
 struct Sparsity {
-  Index pruned = 0;  ///< In each run
-  Index run = 0;     ///< of neighbouring inputs. The sweep must keep a run together, unless it is all of them.
+  Index pruned = 0;  ///< The weights that are pruned in each run.
+  /// The length of a run of neighbouring inputs. The sweep must keep a run together, unless it is all of them.
+  Index run = 0;
 
   auto operator<=>(const Sparsity&) const = default;  // NOLINT(readability-implicit-bool-conversion)
 };
@@ -102,7 +103,7 @@ struct Packed {
            (grid.has_zero_points() ? 2 : 1) * grid.groups(inputs) * outputs * size_of(Grid::kScaleType);
   }
 
-  /// All but `steps`, one after another in a block of `bytes()`.
+  /// All parts but `channel_scales`, one after another in a block of `bytes()`.
   static Packed within(View<S> block, Grid grid, Index inputs, Index outputs) {
     auto from_block = [next = block.data](DType type, Index rows, Index cols) mutable {
       const View<S> part{next, type, rows, cols, cols};

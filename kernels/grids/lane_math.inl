@@ -83,8 +83,9 @@ GPTQ_LANE_FUNCTION Levels token_levels(Lanes low, Lanes high, Grid grid) {
 }
 
 /// What is not finite stays so, for the checks that come later.
-GPTQ_LANE_FUNCTION Lanes rounded_input(Lanes x, Lanes step, Levels levels, Grid grid) {
-  const Lanes rounded = nearest_level(x * step / levels.scale, levels.lowest, grid) * levels.scale / step;
+GPTQ_LANE_FUNCTION Lanes rounded_input(Lanes x, Lanes channel_scale, Levels levels, Grid grid) {
+  const Lanes rounded =
+      nearest_level(x * channel_scale / levels.scale, levels.lowest, grid) * levels.scale / channel_scale;
   return IfThenElse(Abs(x) < splat(INFINITY), rounded, x);
 }
 
@@ -100,7 +101,8 @@ GPTQ_LANE_FUNCTION Levels levels_around(Lanes centre, Lanes scale, Grid grid) {
   return {scale, splat(0) - Min(Max(Round(splat(top / 2) - centre / scale), splat(1)), splat(top))};
 }
 
-/// The levels for one group. `weight_at(i)` gives a member divided by its step, and `cost_at(row, i)` its CostRow.
+/// The levels for one group. `weight_at(i)` gives a member divided by its channel scale, and `cost_at(row, i)` its
+/// CostRow.
 template <class WeightAt, class CostAt>
 GPTQ_LANE_FUNCTION Levels choose_levels(Grid grid, ScaleAim aim, Index members, WeightAt weight_at, CostAt cost_at) {
   constexpr int kCandidates = 24;

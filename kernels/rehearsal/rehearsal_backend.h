@@ -13,7 +13,7 @@ class RehearsalBackend final : public Backend {
   /// With `calls`, it lists its operations there.
   explicit RehearsalBackend(DeviceTraits traits, conformance::CallList* calls = nullptr);
 
-  /// In matrix products so far.
+  /// The floating-point operations in matrix products so far.
   [[nodiscard]] double flops() const { return flops_; }
   [[nodiscard]] Index peak_host_bytes() const { return peak_host_bytes_; }
   /// Where a rehearsed matrix starts in the reserved block.
@@ -22,7 +22,7 @@ class RehearsalBackend final : public Backend {
   [[nodiscard]] std::string name() const override { return "rehearsal"; }
   [[nodiscard]] DeviceTraits own_traits() const override { return traits_; }
 
-  /// Counted, but not there: such memory may only be handed back to this back end.
+  /// The memory is counted but does not exist, so it may only be handed back to this back end.
   HostMatrix allocate_host(DType type, Index rows, Index cols) override;
   std::unique_ptr<Transfer> upload(HostView source, DeviceView target) override;
   /// Results that the host looks at are all ones, which pass every check on them.

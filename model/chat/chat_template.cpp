@@ -25,7 +25,7 @@ struct ChatTemplate::Rendering {
   }
 };
 
-/// With Jinja's trim_blocks and lstrip_blocks.
+/// Parses a template as Jinja does with trim_blocks and lstrip_blocks.
 class ChatTemplate::Parser {
  public:
   explicit Parser(std::string_view source) : source_(source), rest_(source) {}

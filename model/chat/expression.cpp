@@ -9,7 +9,8 @@
 namespace gptq::jinja {
 namespace {
 
-// They bound the recursion: a chain of operators takes one call for each, and a bracket one for each precedence.
+// These limits bound the recursion: a chain of operators takes one call for each, and a bracket one for each
+// precedence.
 constexpr int kMostTokens = 400;
 constexpr int kDeepestBrackets = 32;
 

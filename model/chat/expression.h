@@ -22,7 +22,7 @@ class TagReader {
   void expect(std::string_view token);
   std::string name();
   Expression expression();
-  /// One without `if`, for where an `if` means something else.
+  /// An expression without `if`, for where an `if` means something else.
   Expression plain_expression() { return operators(0); }
 
  private:

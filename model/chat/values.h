@@ -16,13 +16,13 @@ using Value = std::shared_ptr<const Json>;
 /// While it lives, it bounds the memory of all the values that this thread holds.
 class Allowance {
  public:
-  /// For a template that is given so much, with room that no real one comes near.
+  /// The allowance for a template with this input. No real template comes near it.
   explicit Allowance(const Json& input);
   Allowance(const Allowance&) = delete;
   Allowance& operator=(const Allowance&) = delete;
   ~Allowance();
 
-  /// For what is held outside a Value. A negative count gives memory back.
+  /// Counts memory that is held outside a Value. A negative count gives memory back.
   static void spend(Index bytes);
   /// Throws if the template has written too much.
   void check_text(const std::string& text) const;
@@ -31,10 +31,10 @@ class Allowance {
   Index input_bytes_;
 };
 
-/// Roughly, in memory.
+/// About how much memory a value takes.
 Index bytes_of(const Json& json);
 
-/// Throws past the allowance.
+/// Makes a Value, or throws if that would exceed the allowance.
 Value value_of(Json json);
 
 bool is_true(const Value& value);

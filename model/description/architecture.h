@@ -16,7 +16,7 @@ enum class Output : std::uint8_t { logits, scores, states };
 
 /// All that tells one model from another. The forward pass, the solver and the files follow from it.
 struct Architecture {
-  std::string model_type;  ///< As today's transformers spells it. Only the rules about loaders read it.
+  std::string model_type;  ///< The family as transformers spells it. Only the rules about loaders read it.
   Index layers = 0;
   Index hidden = 0;
   Index vocabulary = 0;
@@ -27,12 +27,12 @@ struct Architecture {
     std::string embedding;
     std::string layers;  ///< Followed by the layer's number.
     std::string final_norm;
-    std::string head;                 ///< An encoder has none.
+    std::string head;                 ///< Empty for an encoder.
     std::vector<std::string> towers;  ///< Modules beside the language model, which stay in floats.
   } names;
   Output output = Output::logits;
   Linear score_head;
-  std::string class_name;          ///< In transformers, as the config has it.
+  std::string class_name;          ///< The model's class in transformers, as the config names it.
   bool tied = false;               ///< The head's weight is the embedding.
   bool stores_transposed = false;  ///< The files have a layer's weights as [inputs, outputs].
   bool outgrows_f16 = false;       ///< Its activations pass float16's range, even where its weights have that type.
@@ -41,7 +41,7 @@ struct Architecture {
   /// What comes between a token's row of the embedding and the first layer, in this order. Each part may be absent.
   struct Input {
     float scale = 1;
-    Index width = 0;             ///< Of the embedding and the head, if it is not `hidden`.
+    Index width = 0;             ///< The width of the embedding and the head, if it is not `hidden`.
     std::string projection_in;   ///< From `width` to `hidden`.
     std::string projection_out;  ///< From `hidden` back to `width`, before the head.
     std::string positions;       ///< A table with a learned row for each position.
@@ -100,17 +100,18 @@ struct Architecture {
 
   /// One layer's stages, in the order that they are run and quantized.
   [[nodiscard]] std::vector<Stage> stages(Index layer) const;
-  /// Those of every layer. The model must outlive the result.
+  /// The stages of every layer. The model must outlive the result.
   [[nodiscard]] std::generator<const Stage&> all_stages() const;
-  /// Those of the first layer of each kind, among which is every shape that the model has.
+  /// The stages of the first layer of each kind, among which is every shape that the model has.
   [[nodiscard]] std::vector<Stage> distinct_stages() const;
-  /// From the last hidden states to the output. For states, it has only the norm.
+  /// The stage from the last hidden states to the output. For Output::states, it has only the norm.
   [[nodiscard]] Stage head() const;
   /// The embedding, and the learned positions if there are any, each in the shape of a linear that reads the residual.
   [[nodiscard]] std::vector<Stage> embeddings() const;
   /// A stage with no linears, whose vectors are the input's norm and projection.
   [[nodiscard]] Stage entry() const;
-  /// Such as "model.layers.3.". Empty for the number `layers`, which stands for all that is outside the layers.
+  /// The start of a layer's tensor names, such as "model.layers.3.". Empty for the number `layers`, which stands for
+  /// all that is outside the layers.
   [[nodiscard]] std::string prefix(Index layer) const;
 };
 

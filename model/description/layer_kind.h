@@ -31,10 +31,10 @@ struct Attention {
   std::optional<Rotary> rotary;
   std::optional<Alibi> alibi;
   std::optional<RelativeBias> relative_bias;  ///< With it, attention is not causal.
-  std::optional<float> scale;                 ///< Of the scores, if it is not 1 / √head_size.
+  std::optional<float> scale;                 ///< The factor on the scores, if it is not 1 / √head_size.
   float score_cap = 0;                        ///< If not zero, a score s becomes cap · tanh(s / cap).
   std::string query_norm;                     ///< Applied to each query head before RoPE, unless empty.
-  std::string key_norm;                       ///< The same for each key head.
+  std::string key_norm;                       ///< Applied to each key head before RoPE, unless empty.
   Index window = 0;                           ///< If not zero, a token sees only so many keys, its own included.
 };
 

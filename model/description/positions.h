@@ -14,7 +14,7 @@ struct Rotary {
 };
 
 enum class Alibi : std::uint8_t {
-  before_scaling,  ///< And rounded to bf16, as in Falcon's training.
+  before_scaling,  ///< Added before the scores are scaled, and rounded to bf16, as in Falcon's training.
   after_scaling,
 };
 

@@ -16,7 +16,7 @@ std::map<Grid, Index> weights_by_grid(const QuantizationLayout& layout, const Ar
   return weights;
 }
 
-// Checkpoints are recognized by a hash of this, so what a form does not use is left out.
+// Checkpoints are recognized by a hash of this JSON, so what a layout does not use is left out of it.
 OrderedJson as_json(const Grid& grid) {
   OrderedJson json{grid.bits, grid.group_size, grid.has_zero_points(), grid.is_desc_act()};
   if (const InputGrid inputs = grid.inputs; inputs.rounds() || grid.is_float())

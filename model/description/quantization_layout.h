@@ -12,7 +12,7 @@ namespace gptq {
 struct WeightLayout {
   DType type = DType::f32;
   std::optional<Grid> grid;
-  Sparsity sparsity;  ///< That a job is to give it. Files do not say.
+  Sparsity sparsity;  ///< The sparsity that a job is to give it. Files do not record one.
 };
 
 /// How every stage of a model is stored. A stage's linears go together, as servers fuse them.
@@ -36,11 +36,11 @@ struct QuantizationLayout {
   [[nodiscard]] std::optional<Grid> usual_grid(const Architecture& model) const;
   /// Whether some stage has a grid like that.
   [[nodiscard]] bool any_grid(const std::function<bool(const Grid&)>& is_like) const;
-  /// Of the codes, over the weights that have one.
+  /// The mean width of the codes, over the weights that are quantized.
   [[nodiscard]] double mean_bits(const Architecture& model) const;
   /// The first layer with each combination of a kind and grids. Together they need as much memory as all layers do.
   [[nodiscard]] std::vector<Index> distinct_layers(const Architecture& model) const;
-  /// The form that goes with Architecture::with_layers.
+  /// The layout that goes with Architecture::with_layers.
   [[nodiscard]] QuantizationLayout with_layers(std::span<const Index> chosen) const;
 };
 

@@ -28,7 +28,7 @@ enum class Then : std::uint8_t { attend, activate, route, add_to_residual, keep 
 inline constexpr std::string_view kNormWeight = "norm weight";
 inline constexpr std::string_view kNormBias = "norm bias";
 inline constexpr std::string_view kChannelScales = "channel scales";  ///< All ones unless the stage is equalized.
-inline constexpr std::string_view kBias = "bias";                     ///< Of all its linears, one after another.
+inline constexpr std::string_view kBias = "bias";  ///< The biases of all its linears, one after another.
 inline constexpr std::string_view kQueryNorm = "query norm";
 inline constexpr std::string_view kKeyNorm = "key norm";
 inline constexpr std::string_view kRelativeBias = "relative bias";  ///< [buckets, heads]
@@ -38,10 +38,10 @@ inline constexpr std::string_view kProjection = "projection";  ///< [the width a
 
 /// One small tensor among a stage's vectors.
 struct SmallTensor {
-  std::string_view part;  ///< That it is, or is a piece of.
-  std::string name;       ///< In the model's files, in full. Empty if they have no such tensor.
+  std::string_view part;  ///< The part of the vectors that it is, or is a piece of.
+  std::string name;       ///< Its full name in the model's files. Empty if they have no such tensor.
   std::vector<Index> shape;
-  Range place;             ///< In the row.
+  Range place;             ///< Where it lies in the row.
   float offset = 0;        ///< Added to the stored values, as Gemma adds 1 to its norms.
   bool is_allowed = true;  ///< False for a bias that the config denies, for which AutoGPTQ stored zeros all the same.
 };
@@ -49,9 +49,9 @@ struct SmallTensor {
 /// One input and the linears that read it. They share a Hessian and run as one matrix.
 struct Stage {
   Index layer = 0;
-  std::size_t index = 0;   ///< Among the stages of its layer.
-  std::size_t branch = 0;  ///< Among the branches of its layer.
-  std::string norm;        ///< That the input goes through, unless empty.
+  std::size_t index = 0;   ///< Its place among the stages of its layer.
+  std::size_t branch = 0;  ///< Its branch's place among those of its layer.
+  std::string norm;        ///< The norm that the input goes through, unless empty.
   Index inputs = 0;
   std::vector<Linear> linears;
   Then after = Then::keep;  ///< What made the input, if it is not the residual stream.

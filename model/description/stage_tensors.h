@@ -45,7 +45,7 @@ struct StageTensors {
   [[nodiscard]] View<S> part(std::string_view which) const { return part_of<S>(vectors, stage, which); }
   [[nodiscard]] View<S> matrix() const { return block.reshaped(1, matrix_bytes(stage, layout)); }
 
-  /// [outputs, inputs]. The steps are already in it.
+  /// The weights as floats, [outputs, inputs]. The channel scales are already in them.
   [[nodiscard]] View<S> dense() const { return {block.data, layout.type, stage.outputs(), stage.inputs, stage.inputs}; }
   [[nodiscard]] Packed<S> packed() const {
     Packed<S> parts = Packed<S>::within(block, layout.grid.value(), stage.inputs, stage.outputs());
@@ -57,7 +57,7 @@ struct StageTensors {
 using HostStage = StageTensors<Space::host>;
 using DeviceStage = StageTensors<Space::device>;
 
-/// The same in ordinary memory, for where there is no device.
+/// A stage's tensors in ordinary memory, for where there is no device.
 inline HostStage host_stage(const Stage& stage, WeightLayout layout) {
   return {stage, layout, host_matrix(DType::f32, 1, stage.vector_count()),
           host_matrix(DType::u8, 1, matrix_bytes(stage, layout))};

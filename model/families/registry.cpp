@@ -9,7 +9,8 @@ namespace {
 struct Family {
   std::string_view model_type;
   Architecture (*describe)(const Config&);
-  std::string_view own_options;  ///< Of those that are refused in the others.
+  /// The options that this family implements, out of those that are refused in the others.
+  std::string_view own_options;
   Config (*modernize)(const Config&) = nullptr;
 };
 

@@ -34,7 +34,8 @@ class AttentionPass {
   void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, Run run, KvCache& cache, DeviceView y) const;
 
  private:
-  /// By position. Each is empty if the attention has no such encoding.
+  /// The tables of a position encoding, with a row or column for each position. Each is empty if the attention has no
+  /// such encoding.
   struct Tables {
     DeviceMatrix rotary;
     DeviceMatrix alibi;

@@ -9,14 +9,14 @@ class Float16Range {
  public:
   explicit Float16Range(Backend& backend);
 
-  /// Does not wait for the device.
+  /// Looks at more values, without waiting for the device.
   void note(DeviceView values);
-  /// By anything noted so far.
+  /// Whether any value that was noted so far is beyond the range.
   [[nodiscard]] bool was_exceeded() const;
 
  private:
   Backend& backend_;
-  DeviceMatrix squares_;  // one infinite value makes its column's sum so
+  DeviceMatrix squares_;  // one infinite value makes its column's sum infinite
 };
 
 }  // namespace gptq

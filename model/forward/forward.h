@@ -8,24 +8,24 @@
 
 namespace gptq {
 
-/// How a stage's inputs are rounded. Their steps are among its vectors.
+/// How a stage's inputs are rounded. Their channel scales are among the stage's vectors.
 struct RoundedInputs {
   InputGrid grid;
-  DeviceMatrix levels;  ///< As in Packed.
+  DeviceMatrix levels;  ///< The stored scale and zero point, as in Packed::input_levels.
 };
 
 /// A stage's weights, ready to run.
 struct StageWeights {
-  DeviceMatrix vectors;  ///< As in StageTensors.
+  DeviceMatrix vectors;  ///< The stage's small tensors, as one f32 row.
   RoundedInputs inputs;
-  DeviceMatrix matrix;  ///< [inputs, outputs], in the compute type; or else
-  ThinProduct stored;   ///< the weights' side of a product,
-  DeviceMatrix block;   ///< and its memory.
+  DeviceMatrix matrix;  ///< [inputs, outputs], in the compute type. Empty if the weights are kept as stored.
+  ThinProduct stored;   ///< The weights as they are stored, as their side of a product.
+  DeviceMatrix block;   ///< The memory that `stored` refers to.
 };
 
-/// For many tokens at a time.
+/// Unpacks a stage to floats, for running many tokens at a time.
 StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute);
-/// For few, in f32. The weights take no more room than in their files.
+/// Prepares a stage for running a few tokens at a time, in f32. The weights take no more room than in their files.
 StageWeights keep_as_stored(Backend& backend, const DeviceStage& tensors);
 
 /// The forward pass of every architecture, one stage on one chunk of tokens at a time.
@@ -51,11 +51,11 @@ class Forward {
   /// What its linears see of that input. `room` is used if it is not empty, and may hold `x` itself.
   DeviceView rounded(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceMatrix& room) const;
 
-  /// Without a cache, `runs` are whole sequences. With one, they are a single run that continues it.
-  /// The target of an expert's last stage gets its product. Not for a router.
+  /// Runs any stage but a router. Without a cache, `runs` are whole sequences. With one, they are a single run that
+  /// continues it. An expert's last stage assigns its product to the target, where others add to it.
   void run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
            DeviceView target, KvCache* cache = nullptr) const;
-  /// One row for each of x, which is the router's input.
+  /// The router's logits, one row for each row of its input x.
   [[nodiscard]] std::vector<float> router_logits(const Stage& stage, const StageWeights& weights, DeviceView x) const;
 
  private:

@@ -10,14 +10,14 @@ namespace gptq {
 class Routing {
  public:
   struct Route {
-    std::vector<std::int32_t> tokens;  ///< Rising.
+    std::vector<std::int32_t> tokens;  ///< The tokens' numbers, in rising order.
     std::vector<float> shares;
     Index chosen = 0;  ///< How many of the tokens the router sent.
   };
 
   explicit Routing(Router router = {}) : router_(std::move(router)), routes_(router_.experts) {}
 
-  /// The next tokens' logits, one row each.
+  /// Routes the next tokens by their logits, one row each.
   void add(std::span<const float> logits);
 
   /// An expert with under a quarter of the mean load is given other tokens too, with a share of zero. They change no

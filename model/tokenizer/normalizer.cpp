@@ -93,28 +93,27 @@ Normalizer::Normalizer(const Json& description) {
 
 void Normalizer::add_steps(const Json& description) {
   const std::string type = description.at("type");
-  if (channel_scales_.size() > kMostNormalizers)
-    throw InputError("the normalizer has more than {} steps", kMostNormalizers);
+  if (steps_.size() > kMostNormalizers) throw InputError("the normalizer has more than {} steps", kMostNormalizers);
   if (type == "Sequence") {
     for (const Json& inner : description.at("normalizers")) add_steps(inner);
   } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
-    channel_scales_.emplace_back(
+    steps_.emplace_back(
         [type](const std::string& text) { return normal_form(text, type.back() == 'C', type[2] == 'K'); });
   } else if (type == "Prepend") {
-    channel_scales_.emplace_back([start = short_text(description.at("prepend"))](const std::string& text) {
+    steps_.emplace_back([start = short_text(description.at("prepend"))](const std::string& text) {
       return text.empty() ? text : start + text;
     });
   } else if (type == "Replace") {
-    channel_scales_.emplace_back(
+    steps_.emplace_back(
         [pattern = Pattern::described(description.at("pattern")),
          by = short_text(description.at("content"))](const std::string& text) { return pattern.replace(text, by); });
   } else if (type == "Strip") {
-    channel_scales_.emplace_back([spaces = Pattern(R"(\s+)"), left = description.value("strip_left", true),
-                                  right = description.value("strip_right", true)](const std::string& text) {
+    steps_.emplace_back([spaces = Pattern(R"(\s+)"), left = description.value("strip_left", true),
+                         right = description.value("strip_right", true)](const std::string& text) {
       return std::string(spaces.strip(text, left, right));
     });
   } else if (type == "Precompiled") {
-    channel_scales_.emplace_back(CharacterMap(from_base64(description.at("precompiled_charsmap").get<std::string>())));
+    steps_.emplace_back(CharacterMap(from_base64(description.at("precompiled_charsmap").get<std::string>())));
   } else {
     throw InputError("the normalizer '{}' is not implemented", type);
   }
@@ -123,7 +122,7 @@ void Normalizer::add_steps(const Json& description) {
 std::string Normalizer::apply(std::string_view text) const {
   constexpr std::size_t kMostGrowth = 32;
   std::string result(text);
-  for (const auto& step : channel_scales_) {
+  for (const auto& step : steps_) {
     result = step(result);
     if (result.size() > kMostGrowth * (text.size() + 8))
       throw InputError("the tokenizer's normalizer makes the text {} times as long", kMostGrowth);

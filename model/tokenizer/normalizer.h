@@ -17,7 +17,7 @@ class Normalizer {
  private:
   void add_steps(const Json& description);
 
-  std::vector<std::function<std::string(const std::string&)>> channel_scales_;
+  std::vector<std::function<std::string(const std::string&)>> steps_;
 };
 
 }  // namespace gptq

@@ -30,7 +30,7 @@ class Pattern {
   [[nodiscard]] bool occurs_in(std::string_view text) const;
 
   [[nodiscard]] std::string replace(std::string_view text, std::string_view by) const;
-  /// Without a match at its start, or at its end, or both.
+  /// The text without a match at its start, at its end, or at both.
   [[nodiscard]] std::string_view strip(std::string_view text, bool left, bool right) const;
 
  private:

@@ -35,39 +35,36 @@ void PreTokenizer::add_steps(const Json& description) {
   const std::string type = description.at("type");
   const auto behavior = behaviors.find(description.value("behavior", "Isolated"));
   if (behavior == behaviors.end()) throw InputError("the behavior {} is not known", description["behavior"].dump());
-  if (channel_scales_.size() > kMostPreTokenizers)
+  if (steps_.size() > kMostPreTokenizers)
     throw InputError("the pre-tokenizer has more than {} steps", kMostPreTokenizers);
 
   if (type == "Sequence") {
     for (const Json& inner : description.at("pretokenizers")) add_steps(inner);
   } else if (type == "ByteLevel") {
-    if (description.value("add_prefix_space", true))
-      channel_scales_.push_back({.action = Action::add_prefix, .text = " "});
-    if (description.value("use_regex", true)) channel_scales_.push_back({.pattern = Pattern(kGpt2Words)});
-    channel_scales_.push_back({Action::map_bytes});
+    if (description.value("add_prefix_space", true)) steps_.push_back({.action = Action::add_prefix, .text = " "});
+    if (description.value("use_regex", true)) steps_.push_back({.pattern = Pattern(kGpt2Words)});
+    steps_.push_back({Action::map_bytes});
   } else if (type == "Digits") {
-    channel_scales_.push_back(
-        {.pattern = Pattern(description.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)")});
+    steps_.push_back({.pattern = Pattern(description.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)")});
   } else if (type == "Punctuation") {
-    channel_scales_.push_back({.pattern = Pattern(kPunctuation), .matches = behavior->second});
+    steps_.push_back({.pattern = Pattern(kPunctuation), .matches = behavior->second});
   } else if (type == "Split") {
-    channel_scales_.push_back({.pattern = Pattern::described(description.at("pattern")),
-                               .matches = behavior->second,
-                               .invert = description.value("invert", false)});
+    steps_.push_back({.pattern = Pattern::described(description.at("pattern")),
+                      .matches = behavior->second,
+                      .invert = description.value("invert", false)});
   } else if (type == "WhitespaceSplit") {
-    channel_scales_.push_back({.pattern = Pattern(R"(\s+)"), .matches = Matches::removed});
+    steps_.push_back({.pattern = Pattern(R"(\s+)"), .matches = Matches::removed});
   } else if (type == "Metaspace") {
     const std::string mark = description.at("replacement");
     if (mark.size() > 4 || mark.contains(' '))
       throw InputError("the replacement for a space must be another character");
     const std::string scheme =
         description.value("prepend_scheme", description.value("add_prefix_space", true) ? "always" : "never");
-    channel_scales_.push_back({.action = Action::replace, .pattern = Pattern(" "), .text = mark});
+    steps_.push_back({.action = Action::replace, .pattern = Pattern(" "), .text = mark});
     if (scheme != "never")
-      channel_scales_.push_back(
-          {.action = scheme == "first" ? Action::add_prefix_if_first : Action::add_prefix, .text = mark});
+      steps_.push_back({.action = scheme == "first" ? Action::add_prefix_if_first : Action::add_prefix, .text = mark});
     if (description.value("split", true))
-      channel_scales_.push_back({.pattern = Pattern(Pattern::quote(mark)), .matches = Matches::merged_with_next});
+      steps_.push_back({.pattern = Pattern(Pattern::quote(mark)), .matches = Matches::merged_with_next});
   } else {
     throw InputError("the pre-tokenizer '{}' is not implemented", type);
   }
@@ -100,8 +97,8 @@ std::vector<Range> PreTokenizer::cut(const Step& step, std::string_view text) {
 
 void PreTokenizer::split_from(std::size_t step, std::string_view text, bool is_first, const OnWord& on_word) const {
   if (text.empty()) return;
-  if (step == channel_scales_.size()) return on_word(text);
-  const Step& rule = channel_scales_[step];
+  if (step == steps_.size()) return on_word(text);
+  const Step& rule = steps_[step];
   const auto go_on = [&](std::string_view changed) { split_from(step + 1, changed, is_first, on_word); };
   switch (rule.action) {
     case Action::add_prefix:

@@ -30,14 +30,14 @@ class PreTokenizer {
     std::optional<Pattern> pattern;
     Matches matches = Matches::isolated;
     bool invert = false;
-    std::string text;  ///< That is added, or put in place of a match.
+    std::string text;  ///< The text that is added, or put in place of a match.
   };
 
   void add_steps(const Json& description);
   void split_from(std::size_t step, std::string_view text, bool is_first, const OnWord& on_word) const;
   static std::vector<Range> cut(const Step& step, std::string_view text);
 
-  std::vector<Step> channel_scales_;
+  std::vector<Step> steps_;
 };
 
 }  // namespace gptq

@@ -14,7 +14,7 @@ class Tokenizer {
 
   /// Throws an InputError, naming `source`, for a broken file and for any part that is not implemented.
   static Tokenizer parse(std::string_view json, std::string_view source);
-  /// The same. With a `model`, the description needs none.
+  /// Like `parse`, from JSON that is parsed already. With a `model`, the description needs none.
   static Tokenizer build(const Json& description, std::string_view source, const WordModel& model = {});
 
   /// The tokens of valid UTF-8, with nothing put before or after them. Without `finds_specials`, the name of a

@@ -14,7 +14,7 @@ bool is_utf8(std::string_view text);
 /// Removes the first character of valid UTF-8, and returns its code point.
 std::int32_t pop_code_point(std::string_view& text);
 
-/// The same, but they return what they remove.
+/// These remove the first character or grapheme of valid UTF-8, and return its bytes.
 std::string_view pop_character(std::string_view& text);
 std::string_view pop_grapheme(std::string_view& text);
 

@@ -35,7 +35,7 @@ Unigram::Unigram(const Json& description) : unknown_(token_id(description.at("un
 void Unigram::encode(std::string_view word, Tokens& tokens) const {
   struct Path {
     double score = 0;
-    std::size_t start = 0;  ///< Of its last token.
+    std::size_t start = 0;  ///< Where its last token starts.
     Token token = kNone;
   };
   std::vector<Path> best(word.size() + 1);

@@ -14,7 +14,7 @@ class Vocabulary {
   /// From a tokenizer.json's `model.vocab`, `added_tokens` and `decoder`.
   explicit Vocabulary(const Json& description);
 
-  /// Bytes, which may be part of a character. None for a special or unknown token.
+  /// A token's bytes, which may be only part of a character. Empty for a special or unknown token.
   [[nodiscard]] std::string bytes_of(Token token) const;
   /// Whether a text's first word comes with a space that is not part of it.
   [[nodiscard]] bool marks_word_starts() const { return !byte_level_; }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "kernels/core/host_math.h"
 
@@ -61,8 +62,8 @@ bool can_equalize(const Architecture& model, const Stage& stage) {
   return !feeders_of(model, stage).empty();
 }
 
-// A group's scale grows with Σ w² / step², and its loss with that times Σ pivot² · step². The product is least at
-// step = (w² / pivot²)^¼. A scale really follows the largest weight, which makes a lower power better.
+// With channel scales c, a group's scale grows with Σ w² / c², and its loss with that times Σ pivot² · c². The product
+// is least at c = (w² / pivot²)^¼. A scale really follows the largest weight, which makes a lower power better.
 std::vector<float> choose_channel_scales(const Architecture& model, const Stage& stage,
                                          std::span<const float> importance, std::span<const float> weight_squares,
                                          Equalization how) {
@@ -80,7 +81,7 @@ std::vector<float> choose_channel_scales(const Architecture& model, const Stage&
 
   std::vector<float> sorted = channel_scales;
   std::ranges::nth_element(sorted, sorted.begin() + stage.inputs / 2);
-  for (float& step : channel_scales) step = std::clamp(step / sorted[stage.inputs / 2], 1 / how.widest, how.widest);
+  for (float& scale : channel_scales) scale = std::clamp(scale / sorted[stage.inputs / 2], 1 / how.widest, how.widest);
   return channel_scales;
 }
 
@@ -91,7 +92,7 @@ bool fold_channel_scales(const Architecture& model, std::span<const HostStage> l
     const HostStage* producer = producers[tensors.stage.source];
     producers[tensors.stage.target] = &tensors;
     const std::span<float> channel_scales = tensors.part(kChannelScales).span<float>();
-    if (std::ranges::all_of(channel_scales, [](float step) { return step == 1; })) continue;
+    if (std::ranges::all_of(channel_scales, [](float scale) { return scale == 1; })) continue;
 
     if (!tensors.layout.grid)
       change_each(tensors.dense(),
@@ -99,7 +100,7 @@ bool fold_channel_scales(const Architecture& model, std::span<const HostStage> l
     if (tensors.stage.norm.empty()) {
       const std::vector<Index> feeders = feeders_of(model, tensors.stage);
       std::vector<float> factors(producer->stage.outputs(), 1);
-      for (std::size_t input = 0; input < feeders.size(); ++input) factors[feeders[input]] = channel_scales[input];
+      for (const auto [feeder, scale] : std::views::zip(feeders, channel_scales)) factors[feeder] = scale;
       scale_outputs(*producer, factors);
     } else {
       scale_columns(tensors.part(kNormWeight), channel_scales);

@@ -13,19 +13,21 @@ class Rotation {
  public:
   /// `model` must outlive it.
   Rotation(Backend& backend, const Architecture& model);
-  /// If the form has one.
+  /// The model's rotation if the layout is rotated, and otherwise nothing.
   static std::optional<Rotation> of(Backend& backend, const Architecture& model, const QuantizationLayout& layout) {
     return layout.rotated ? std::make_optional<Rotation>(backend, model) : std::nullopt;
   }
 
-  /// A layer's stage, the head or the embedding, as floats.
+  /// Rotates a layer's stage, the head or the embedding, which must be floats.
   void apply(const DeviceStage& tensors) const;
-  /// Rows of the embedding.
+  /// Rotates rows of the embedding.
   void apply(DeviceView embeddings) const;
 
-  /// Not where a norm's weights act on the residual stream itself, or the stream leaves the model.
+  /// Whether rotating leaves the model the same. It does not where a norm's weights act on the residual stream itself,
+  /// or where the stream leaves the model.
   static bool suits(const Architecture& model);
-  /// A LayerNorm's bias has to be divided by its weight, which must not blow it up.
+  /// Whether a stage's norm can go into its linears. A LayerNorm's bias has to be divided by its weight, which must not
+  /// blow it up.
   static bool can_fold(const HostStage& tensors);
 
  private:

@@ -123,25 +123,25 @@ void Checkpoint::begin(const JobRecord& job) {
   const std::optional<JobRecord> recorded = recall();
   if (recorded) check_same_job(recorded->settings, job.settings, output_);
   const bool is_new = !recorded || fingerprint_ != fingerprint_of(job) || recorded->passes_left() != job.passes_left();
-  if (is_new && recorded && !recorded->awaits_survey())
+  if (is_new && recorded && !recorded->awaits_sensitivity_pass())
     throw InputError("another job has just worked in {}. Run the command again.", output_);
   fingerprint_ = fingerprint_of(job);
-  states_ = job.awaits_survey() ? kSurveyStates : kStates;
+  states_ = job.awaits_sensitivity_pass() ? kSurveyStates : kStates;
   if (is_new) check_unrecorded_work(job);
   // Both git and the hub's upload honour it. The checkpoint is large, and holds the calibration text.
   if (!fs::exists(output_ / ".gitignore")) publish_contents(output_ / ".gitignore", "/checkpoint/\n", folder_);
-  if (is_new && job.awaits_survey()) {
+  if (is_new && job.awaits_sensitivity_pass()) {
     discard(kSurveyStates);
-    remove_durably(folder_ / kJobFile);  // a damaged one would hide the survey's
+    remove_durably(folder_ / kJobFile);  // a damaged one would hide the sensitivity pass's record
   }
   if (is_new) record(job);
-  if (job.awaits_survey()) return;
+  if (job.awaits_sensitivity_pass()) return;
   discard(kSurveyStates);
   fs::remove(folder_ / kSurveyFile);
 }
 
 void Checkpoint::record(const JobRecord& job) const {
-  const fs::path path = folder_ / (job.awaits_survey() ? kSurveyFile : kJobFile);
+  const fs::path path = folder_ / (job.awaits_sensitivity_pass() ? kSurveyFile : kJobFile);
   Hdf5File file = create_draft(path, std::nullopt);
   write_job(file, job);
   file.close();
@@ -219,7 +219,7 @@ void Checkpoint::read_stage(const HostStage& target) const {
   read_into(open_checked(kLayer, target.stage.layer), target);
 }
 
-// The latest first: whatever a kill leaves must still follow from what is before it.
+// The latest layer goes first, so that whatever a kill leaves still follows from the layers before it.
 void Checkpoint::discard_from(Index layer) const {
   for (const Index number : numbers_of(kStates)) {
     if (number > layer) remove_durably(file_of(kStates, number));

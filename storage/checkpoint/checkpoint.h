@@ -18,7 +18,7 @@ class Checkpoint {
 
   [[nodiscard]] const fs::path& output() const { return output_; }
   [[nodiscard]] const fs::path& folder() const { return folder_; }
-  /// Of the layers that it holds now.
+  /// The size of the layers that it holds now.
   [[nodiscard]] Index bytes() const;
   /// The host of a job that is working on it.
   [[nodiscard]] std::optional<std::string> holder() const;
@@ -28,19 +28,20 @@ class Checkpoint {
 
   /// Makes the folder, and keeps other jobs out of it for as long as this object lives.
   void lock();
-  /// Records the job, unless it is on record already, in place of any survey's record and states.
-  /// Throws an InputError if what is there belongs to another.
+  /// Records the job, unless it is on record already, and deletes the record and states of any sensitivity pass. Throws
+  /// an InputError if what is there belongs to another job.
   void begin(const JobRecord& job);
 
   void write_layer(Index layer, std::span<const HostStage> stages, const OrderedJson& report) const;
-  /// Returns its report, or nothing if the layer is not there. A damaged file is named in the log, and counts as
-  /// missing.
+  /// Reads a layer into `stages` and returns its report, or nothing if the layer is not there. A damaged file is named
+  /// in the log, and counts as missing.
   [[nodiscard]] std::optional<OrderedJson> read_layer(Index layer, std::span<const HostStage> stages) const;
   void read_stage(const HostStage& target) const;
   /// Deletes this layer, and all that was computed from it.
   void discard_from(Index layer) const;
 
-  /// The hidden states on reaching a layer. Their draft is filled and closed, and then kept in place of any others.
+  /// A new file for the hidden states at the input of a layer. It is filled and closed, and then kept in place of any
+  /// others.
   [[nodiscard]] Hdf5File draft_states(Index layer) const;
   void keep_states(Index layer) const;
   void discard_states() const;
@@ -49,7 +50,7 @@ class Checkpoint {
   [[nodiscard]] Hdf5File open_states(Index layer) const;
 
  private:
-  /// The numbers of the files of a kind, falling.
+  /// The layer numbers of the files of one kind, highest first.
   [[nodiscard]] std::vector<Index> numbers_of(std::string_view kind) const;
   [[nodiscard]] fs::path file_of(std::string_view kind, Index number) const;
   [[nodiscard]] Hdf5File create_draft(const fs::path& path, std::optional<Index> layer) const;
@@ -63,7 +64,7 @@ class Checkpoint {
   fs::path folder_;
   std::optional<FolderLock> lock_;
   std::string fingerprint_;
-  std::string_view states_;  // the kind of their files, which a survey has its own of
+  std::string_view states_;  // the kind of the hidden states' files: a sensitivity pass has its own
 };
 
 }  // namespace gptq

@@ -79,7 +79,7 @@ void Hdf5File::close() {
   check(H5Fclose(std::exchange(file_, -1)));
 }
 
-// Of fixed length, which keeps the text inside the checksummed header.
+// The string has a fixed length, which keeps it inside the checksummed header.
 void Hdf5File::write_text(const std::string& name, const std::string& text) {
   const Handle type = own(H5Tcopy(H5T_C_S1));
   check(H5Tset_size(type, text.size() + 1));
@@ -99,7 +99,7 @@ std::string Hdf5File::read_text(const std::string& name) const {
 Hdf5File::Handle Hdf5File::element_type(DType type) const {
   if (type == DType::i32) return own(H5Tcopy(H5T_STD_I32LE));
   if (type == DType::f32) return own(H5Tcopy(H5T_IEEE_F32LE));
-  // Described field by field. h5py reads the one as float16, and widens the other.
+  // HDF5 has no 16-bit floats, so they are described field by field. h5py reads f16 as float16, and widens bf16.
   const std::size_t mantissa = type == DType::f16 ? 10 : 7;
   Handle half = own(H5Tcopy(H5T_IEEE_F32LE));
   check(H5Tset_fields(half, 15, mantissa, 15 - mantissa, 0, mantissa));

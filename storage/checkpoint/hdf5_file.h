@@ -28,7 +28,7 @@ class Hdf5File {
   Hdf5File& operator=(Hdf5File&&) = delete;
   ~Hdf5File();
 
-  /// Of a file that was written. Throws unless all of it has reached the system.
+  /// Closes a file that was written. Throws unless all of it has reached the system.
   void close();
 
   void write_text(const std::string& name, const std::string& text);
@@ -42,7 +42,7 @@ class Hdf5File {
   void write_matrix(const std::string& name, HostView matrix);
   /// The stored shape must be the target's.
   void read_matrix(const std::string& name, HostView target) const;
-  /// Zero if it is not there.
+  /// The width of a stored matrix, or zero if it is not there.
   [[nodiscard]] Index columns_of(const std::string& name) const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace gptq {
 
-/// All that a job has settled before its first layer, or before a survey.
+/// All that a job has settled before its first layer, or before a sensitivity pass.
 struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null JSON value
   OrderedJson settings;  ///< Whatever decides the result, under names fit for a message.
   OrderedJson about;     ///< What else `status`, `export` and the reports need.
@@ -14,9 +14,11 @@ struct JobRecord {       // NOLINT(bugprone-exception-escape): in making a null 
   Samples samples;
   Samples held_out;
 
-  /// Those that are still to be done. Until then the form is provisional.
-  [[nodiscard]] OrderedJson passes_left() const { return awaits_survey() ? about["surveys"] : OrderedJson::array(); }
-  [[nodiscard]] bool awaits_survey() const { return about.contains("surveys"); }
+  /// The sensitivity passes that have yet to run. Until they have, the layout is provisional.
+  [[nodiscard]] OrderedJson passes_left() const {
+    return awaits_sensitivity_pass() ? about["surveys"] : OrderedJson::array();
+  }
+  [[nodiscard]] bool awaits_sensitivity_pass() const { return about.contains("surveys"); }
 };
 
 void write_job(Hdf5File& file, const JobRecord& job);

@@ -12,7 +12,7 @@ class ChatCutter {
  public:
   struct Sample {
     Tokens tokens;
-    Index whole_length = 0;  ///< Of the conversation.
+    Index whole_length = 0;  ///< The length of the conversation before it was cut.
   };
 
   /// The tokenizer and the template must outlive it.
@@ -39,7 +39,7 @@ class ChatCutter {
 class CutTokens {
  public:
   void add(const ChatCutter::Sample& sample);
-  /// Unless it is nothing.
+  /// Logs how much was cut, unless it is nothing.
   void log() const;
 
  private:
@@ -59,8 +59,8 @@ struct ChatQuota {
 
 struct DrawnChats {
   std::vector<ChatCutter::Sample> chats;
-  Index within_quota = 0;  ///< The spare ones follow these.
-  Index duplicates = 0;    ///< That were passed over.
+  Index within_quota = 0;  ///< How many of the samples are within the quota. The spare ones come after them.
+  Index duplicates = 0;    ///< How many duplicate conversations were passed over.
 };
 
 DrawnChats sample_chats(Corpus& corpus, ChatCutter& cutter, ChatQuota quota, std::uint64_t seed);

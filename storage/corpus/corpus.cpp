@@ -9,7 +9,7 @@
 namespace gptq {
 namespace {
 
-/// Whatever the letter case of its key. A null counts as missing, as in a table.
+/// The record's field under one of the keys, in any letter case. A null counts as missing, as in a table.
 const Json* field_of(const Json& record, std::initializer_list<std::string> keys, const std::string& place) {
   if (!record.is_object()) return nullptr;
   for (const std::string& key : keys) {
@@ -73,7 +73,7 @@ Json from_alpaca(const Json& record, const std::string& place) {
                       {{"role", "assistant"}, {"content", string_of(record, {"output", "response"}, place)}}});
 }
 
-/// A data set's folder also has its card, its licence and notes on its files.
+/// The data files of a folder, without the card, the licence and the notes that a data set comes with.
 std::vector<fs::path> data_files(const fs::path& folder) {
   static const std::set<std::string> endings{".txt", ".raw", ".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv"};
   static const std::set<std::string> notes{"readme",        "license",      "dataset_info",

@@ -13,7 +13,7 @@ struct TokenLimits {
 
 /// A record's text, or a part of a plain file.
 struct TextPiece {
-  std::string gap;  ///< What sets it apart from the last.
+  std::string gap;  ///< The white space that sets it apart from the last piece.
   std::string text;
   bool is_record = false;
 };
@@ -28,14 +28,14 @@ class Corpus {
   explicit Corpus(const fs::path& path, Index memory = std::numeric_limits<Index>::max());
 
   [[nodiscard]] Kind kind() const { return kind_; }
-  /// Of the record last returned.
+  /// Where the record that was last returned stands, for messages.
   [[nodiscard]] const std::string& place() const { return place_; }
 
-  // Each returns nothing at the end.
+  // The readers below return nothing at the end of the corpus.
   std::optional<Tokens> next_row(TokenLimits limits);
   /// The next piece of the text. Records and files are set apart by a blank line.
   std::optional<TextPiece> next_piece();
-  /// The same, with its gap.
+  /// The next piece of the text, with its gap in front.
   std::optional<std::string> next_text();
   /// A list of messages with a `role` and a `content`, whichever form the record has.
   std::optional<Json> next_chat();

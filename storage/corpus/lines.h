@@ -17,7 +17,8 @@ class Lines {
   /// Only the lines that end within `limit` bytes of text are read.
   explicit Lines(const fs::path& path, Index limit = std::numeric_limits<Index>::max());
 
-  /// With its newline, if it has one. A very long line comes in pieces. Empty at the end. Valid until the next call.
+  /// The next line with its newline, if it has one. A very long line comes in pieces. Empty at the end. Valid until the
+  /// next call.
   std::string_view next();
 
   [[nodiscard]] const fs::path& path() const { return path_; }

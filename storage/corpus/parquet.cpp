@@ -9,7 +9,7 @@ namespace {
 
 constexpr Index kRowsAtOnce = 256;
 
-/// Null for the types that no calibration record needs.
+/// An Arrow value as JSON. Null for the types that no calibration record needs.
 Json as_json(const arrow::Scalar& value) {
   const arrow::Type::type type = value.type->id();
   if (!value.is_valid) return nullptr;

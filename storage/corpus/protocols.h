@@ -15,8 +15,8 @@ struct Protocol {
   Index most_windows = std::numeric_limits<Index>::max();
   Bos bos = Bos::before_text;
   bool as_in_papers = false;    ///< See TestText. Special tokens are then found in the text, as transformers does.
-  bool keeps_last = false;      ///< A part-filled last window.
-  bool scores_half = false;     ///< Only the second half of each window.
+  bool keeps_last = false;      ///< Whether a last window that is not full is scored.
+  bool scores_half = false;     ///< Whether only the second half of each window is scored.
   bool splits_records = false;  ///< Each record that is not tiny is one window.
 };
 
@@ -34,7 +34,7 @@ inline constexpr std::array kProtocols{
 /// Takes a window, and the number of its first positions whose predictions do not count.
 using WindowSink = std::function<void(Tokens, Index)>;
 
-/// A text too short for one window gives a short one.
+/// Cuts a text into the protocol's windows. A text too short for one window gives a short one.
 void cut_windows(TestText& text, const Tokenizer& tokenizer, const Protocol& protocol, const WindowSink& sink);
 
 }  // namespace gptq

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::string_view kSpaces = " \t\r\n";
 constexpr Index kLargestRecord = 256 * kMiB;
-/// At most, for each byte of a record, on its way through the parser, a chat template and the tokenizer.
+/// The most memory that one byte of a record takes on its way through the parser, a chat template and the tokenizer.
 constexpr Index kMemoryForEachByte = 32;
 
 std::string_view trimmed(std::string_view line) {
@@ -83,7 +83,7 @@ class TextFile final : public Records {
     return parse_json(take_object(), place_);
   }
 
-  /// Up to the brace that closes the one it starts with.
+  /// Takes the text of one object, up to the brace that closes it.
   std::string take_object() {
     std::string text;
     bool in_string = false;

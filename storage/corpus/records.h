@@ -19,10 +19,10 @@ class Records {
 /// Plain text, JSON Lines, or JSON: a list of objects, or one. An object that would not fit in `memory` is refused.
 std::unique_ptr<Records> open_records(Lines lines, Index memory);
 
-/// Throws an InputError that says how to get it, in a build without Apache Arrow.
+/// Opens a Parquet file. A build without Apache Arrow throws an InputError that says how to get it.
 std::unique_ptr<Records> open_parquet(const fs::path& path);
 
-/// In lower case, and without ".gz".
+/// A file's extension in lower case, without ".gz".
 std::string ending_of(const fs::path& path);
 
 }  // namespace gptq

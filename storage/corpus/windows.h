@@ -16,7 +16,7 @@ struct WindowShape {
 
 struct Draw {
   Samples samples;
-  Samples spare;  ///< Others of the same kind, as far as there are any, to measure on.
+  Samples spare;  ///< Further samples of the same kind, as far as there are any, to measure on.
 };
 
 /// Whether samples may be alike. They could in the jobs that the first release has checkpoints of.

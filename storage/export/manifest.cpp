@@ -18,7 +18,7 @@ constexpr const char* kConfig = "config.json";
 
 using Digests = std::map<std::string, std::string>;
 
-/// Of those that exist. Shards are large, so several are read at once.
+/// The digests of those of the files that exist. Shards are large, so several are read at once.
 Digests digests_of(const fs::path& folder, const std::set<std::string>& names) {
   constexpr int kTogether = 8;
   Digests digests;

@@ -148,12 +148,12 @@ void ModelWriter::write_layer(Index layer, std::span<const HostStage> stages) {
 
 void ModelWriter::name_shards() {
   Json weight_map;
-  for (std::size_t i = 0; i < shards_.size(); ++i) {
+  for (const auto [i, shard] : std::views::enumerate(shards_)) {
     const std::string file = shards_.size() == 1
                                  ? "model.safetensors"
                                  : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards_.size());
-    fs::rename(shards_[i].file().name(), staging_ / file);
-    for (const auto& [name, tensor] : shards_[i].tensors()) weight_map[name] = file;
+    fs::rename(shard.file().name(), staging_ / file);
+    for (const auto& [name, tensor] : shard.tensors()) weight_map[name] = file;
   }
   const Json index{{"metadata", {{"total_size", bytes()}}}, {"weight_map", weight_map}};
   if (shards_.size() > 1) write_file(staging_ / "model.safetensors.index.json", index.dump(2) + '\n');

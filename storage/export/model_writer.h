@@ -16,18 +16,18 @@ class ModelWriter final : private TensorSink {
 
   [[nodiscard]] const ModelWeights& source() const { return source_; }
   [[nodiscard]] const PackedFormat& format() const { return *format_; }
-  /// Of all tensors.
+  /// The size of all the model's tensors.
   [[nodiscard]] Index bytes() const;
 
-  /// Of what has been written: for each quantized module by its name, and for each float tensor.
+  /// The weights and zeros that have been written: for each quantized module by its name, and for each float tensor.
   struct Count {
     Index values = 0;
     Index zeros = 0;
   };
   [[nodiscard]] const std::map<std::string, Count>& counts() const { return counts_; }
 
-  /// Each layer once, and the ends as in QuantizationLayout::stages. Folds the stages' steps in place. One thread at a
-  /// time.
+  /// Call it once for each layer, and for the ends as in QuantizationLayout::stages, from one thread at a time. It
+  /// folds the stages' channel scales in place.
   void write_layer(Index layer, std::span<const HostStage> stages);
 
   /// Adds what is taken over from the source, and `documents` by their names. Moves it all into `output` as

@@ -12,9 +12,9 @@ namespace gptq {
 
 std::vector<std::string> side_files(const ModelFiles& files);
 
-/// Changes whenever one of them does.
+/// A digest that changes whenever one of those files does.
 std::string digest_of_side_files(ModelFiles& files);
-/// The same for those that say which token a piece of text is.
+/// A digest of only the files that say which token a piece of text is.
 std::string digest_of_vocabulary(ModelFiles& files);
 
 /// Copies them into `target` with their permissions, and logs what is left behind. One whose name is in `taken` gets

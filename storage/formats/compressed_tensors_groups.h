@@ -15,7 +15,7 @@ OrderedJson describe_group(Grid grid, const OrderedJson& targets);
 class ConfigGroups {
  public:
   struct Group {
-    Grid grid;  ///< But for what the tensors tell: the groups, and the zero points.
+    Grid grid;  ///< Its grouping and zero points are not set here, as the tensors tell those.
     bool one_scale = false;
     bool packed = true;
     std::vector<std::string> targets;
@@ -24,7 +24,7 @@ class ConfigGroups {
   /// Refuses what is not implemented.
   explicit ConfigGroups(const Config& settings);
 
-  /// By its name, or else by a pattern, or else by its class.
+  /// A module's group: matched by its name, or else by a pattern, or else by its class.
   [[nodiscard]] const Group& of(const std::string& module) const;
 
  private:

@@ -39,10 +39,10 @@ class PackedFormat {
   /// A file in which loaders expect the `config` once more, or empty.
   [[nodiscard]] virtual std::string config_file() const { return ""; }
   [[nodiscard]] virtual bool can_hold(const Grid& /*grid*/) const { return true; }
-  /// The object that goes under `quantization_config`. The form has at least one grid.
+  /// The object that goes under `quantization_config`. The layout must have at least one grid.
   [[nodiscard]] virtual OrderedJson config(const Architecture& model, const QuantizationLayout& layout) const = 0;
 
-  /// From the module's tensors; its own `grid` is not read. Empty if it is stored as floats.
+  /// The grid that the module's tensors are stored on, or nothing if they are floats. `module.grid` is not read.
   [[nodiscard]] virtual std::optional<Grid> grid_of(const TensorStore& store, const PackedModule& module) const = 0;
   virtual void read(const TensorStore& store, const PackedModule& module, const HostPacked& target) const = 0;
 };
@@ -53,9 +53,9 @@ std::unique_ptr<PackedFormat> make_compressed_tensors_format(const std::optional
 
 /// All that can be written, the most widely read first.
 std::vector<std::unique_ptr<PackedFormat>> all_formats();
-/// For writing. Throws an InputError if the format has no place for what the form has.
+/// The format to write. Throws an InputError if it cannot hold one of the layout's grids.
 std::unique_ptr<PackedFormat> format_named(const std::string& name, const QuantizationLayout& layout = {});
-/// For reading. Null if the model is not quantized.
+/// The format that a model is stored in. Null if the model is not quantized.
 std::unique_ptr<PackedFormat> format_of(const Config& config);
 
 /// Throws an InputError, naming the sizes that would work, if a stage's widths do not fit the grid.
@@ -74,7 +74,8 @@ std::string escape_dots(std::string_view name);
 Grid implied_grid(const PackedModule& module, Index words_per_output, Index scales_per_output);
 /// i32 [groups, words of outputs]: each zero point plus `shift`, packed along the outputs.
 HostMatrix pack_zero_points(const PackedModule& module, HostView zeros, int shift);
-/// The reverse, into f16 `zeros`. On a symmetric grid there are none, and all must be the middle code.
+/// Unpacks what `pack_zero_points` made into f16 `zeros`. A symmetric grid has none, and then all must be the middle
+/// code.
 void unpack_zero_points(const PackedModule& module, HostView words, int shift, HostView zeros);
 
 }  // namespace gptq

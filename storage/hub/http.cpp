@@ -122,7 +122,8 @@ class Exchange {
     }
   }
 
-  /// False once the body goes past what is wanted. A server that ignores the range starts at zero, with a 200.
+  /// Takes the next bytes of the body. Returns false once they go past what is wanted. A server that ignores the range
+  /// starts at zero, with a 200.
   bool take(std::span<const std::byte> data) {
     if (status() / 100 != 2) return true;
     const Index start = (status() == 206 ? first_wanted_ : 0) + received_;

@@ -37,7 +37,8 @@ using Sink = std::function<void(std::span<const std::byte>)>;
 
 inline constexpr Index kToTheEnd = Index{1} << 62;
 
-/// Follows only redirects within the server, and none that has the hub's own headers about the file.
+/// Sends a HEAD request. It follows only redirects within the server, and none that has the hub's own headers about the
+/// file.
 Response head(Request request);
 
 /// Passes the body's bytes in `range` to `sink`, in order and once each, or fewer if the body ends first.

@@ -29,7 +29,7 @@ bool is_set(std::initializer_list<const char*> names) {
   return std::ranges::contains(std::array{"1", "on", "yes", "true"}, lower_case(variable(names)));
 }
 
-/// A token must stay on its own header line.
+/// Only a token's first word is used, so that it stays on its own header line.
 std::string first_word(const std::string& text) {
   std::string word;
   std::istringstream(text) >> word;

@@ -11,8 +11,8 @@ namespace gptq {
 struct Hub {
   std::string endpoint;
   std::string token;
-  fs::path cache;   ///< Shared with that client, in its layout.
-  fs::path assets;  ///< For what is ours alone.
+  fs::path cache;   ///< The cache that is shared with the hub's client, in its layout.
+  fs::path assets;  ///< The cache for files that only this program uses.
   bool offline = false;
 
   static Hub from_environment();

@@ -16,7 +16,8 @@ namespace {
 
 constexpr int kParallelDownloads = 4;
 constexpr std::size_t kFilesOfOnePage = 1000;
-/// Where the files of each commit are listed: by huggingface_hub, and by us, who know less of each than it needs.
+/// The cache's folders for the list of each commit's files. huggingface_hub has its own, with more about each file than
+/// we know.
 constexpr const char* kTrees = "trees";
 constexpr const char* kOwnTrees = "gptq-dist-trees";
 
@@ -195,7 +196,7 @@ class Snapshot final : public ModelFiles {
     move_reference();
   }
 
-  /// Runs once, on the first thread that waits for it.
+  /// A file's download, which runs once, on the first thread that waits for it.
   std::shared_future<void> download_of(const std::string& file) {
     const std::scoped_lock lock(mutex_);
     auto& future = downloads_[file];

@@ -21,7 +21,7 @@ constexpr auto kLook = 250ms;
 /// "HOST JOB BEAT", always this long, so that one write replaces it. Blanks mean that the folder was given up.
 constexpr Index kRecordBytes = 128;
 
-// Opened anew each time, as only then does NFS promise what another host has written.
+// The file is opened anew each time, as only then does NFS promise to show what another host has written.
 std::string read_record(const fs::path& path) {
   const File file = File::open(path);
   return file.read_string(0, std::min(file.size(), kRecordBytes));

@@ -17,7 +17,7 @@ class ModelFiles {
   [[nodiscard]] virtual std::string name() const = 0;
   /// The commit, for a model from the hub.
   [[nodiscard]] virtual std::string revision() const { return ""; }
-  /// Relative paths, sorted.
+  /// The model's files, as sorted relative paths.
   [[nodiscard]] virtual const std::vector<std::string>& list() const = 0;
   [[nodiscard]] bool has(const std::string& file) const { return std::ranges::binary_search(list(), file); }
 
@@ -28,7 +28,7 @@ class ModelFiles {
   virtual void prefetch(const std::vector<std::string>& /*files*/) {}
   /// Ends every download, so that threads that wait for one can be joined. What has arrived is kept.
   virtual void cancel() {}
-  /// For reading a header without waiting for the whole file.
+  /// Opens a file for reading its header, without waiting for all of it to arrive.
   virtual std::unique_ptr<Bytes> peek(const std::string& file);
   /// A hash of the file's contents, where one is known without reading them.
   virtual std::optional<std::string> content_id(const std::string& /*file*/) { return std::nullopt; }

@@ -26,22 +26,23 @@ class ModelWeights {
 
   [[nodiscard]] const Architecture& model() const { return model_; }
   [[nodiscard]] const TensorStore& store() const { return store_; }
-  /// Its type is that of the float matrices, or f32 if they differ.
+  /// How the weights are stored. The type is that of the float matrices, or f32 if they differ.
   [[nodiscard]] const QuantizationLayout& layout() const { return layout_; }
 
   /// The embedding's tensor if the head is tied to it. A tied model may store a head too, which counts if it differs.
   [[nodiscard]] std::string head_tensor() const;
 
-  /// Those that the architecture has no use for, such as a vision tower's or a second head's. They are carried over.
+  /// The tensors that the architecture has no use for, such as a vision tower's or a second head's. They are carried
+  /// over.
   [[nodiscard]] std::vector<std::string> other_tensors() const;
 
   /// Where a linear is, if it is stored as floats. A tied head may be absent from there: see `head_tensor`.
   [[nodiscard]] StoredMatrix locate(const Stage& stage, const Linear& linear) const;
 
-  /// Some rows, sorted, of one of Architecture::embeddings.
+  /// Reads the given rows, which are sorted, from one of Architecture::embeddings.
   void read_rows(const Stage& embedding, std::span<const Token> rows, HostView target) const;
   void read_vectors(const Stage& stage, HostView target) const;
-  /// The vectors and the matrix. `target` must outlive the reads.
+  /// The reads that fill a stage's vectors and its matrix. `target` must outlive them.
   [[nodiscard]] Reads reads(const HostStage& target) const;
 
  private:

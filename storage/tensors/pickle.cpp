@@ -12,7 +12,7 @@ constexpr std::size_t kMostValues = std::size_t{1} << 21U;
 constexpr Index kLongestText = 65536;
 constexpr Index kBlock = 256 * Index{1024};
 
-/// Those that PyTorch writes for a state dict, at protocols 2 to 5.
+/// The opcodes that PyTorch writes for a state dict, at protocols 2 to 5.
 enum Opcode : std::uint8_t {
   kMark = 0x28,
   kEmptyTuple = 0x29,
@@ -198,7 +198,7 @@ class Pickle::Reader {
     whole.parts.insert(whole.parts.end(), parts.begin(), parts.end());
   }
 
-  /// Valid until the next call.
+  /// The next `count` bytes, which are valid until the next call.
   std::string_view take(Index count) {
     require(count <= kLongestText && used_ + count <= std::min(range_.size(), kLongestPickle));
     if (used_ + count > std::ssize(read_))

@@ -70,7 +70,7 @@ class StateDict {
   }
 
  private:
-  /// Those of _rebuild_tensor, out of the calls that may be wrapped around it.
+  /// The arguments of _rebuild_tensor, out of the calls that may be wrapped around it.
   [[nodiscard]] const Value& arguments_of(const Value& outermost) const {
     const Value* arguments = &pickle_.part(outermost, 1, Kind::sequence);
     if (pickle_.kind_of_part(*arguments, 0) == Kind::call)

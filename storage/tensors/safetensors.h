@@ -16,7 +16,7 @@ class SafetensorsWriter {
   [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
   [[nodiscard]] const File& file() const { return file_; }
 
-  /// Part of a tensor, `offset` bytes into it.
+  /// Writes part of a tensor, `offset` bytes into it.
   void write(const std::string& name, Index offset, std::span<const std::byte> bytes) const;
 
  private:

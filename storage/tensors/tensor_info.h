@@ -24,9 +24,9 @@ struct TensorInfo {
   /// A tensor that is yet to be given a place.
   static TensorInfo of(DType type, const Shape& shape);
 
-  /// Zero if it has no such dimension.
+  /// The length of one dimension, or zero if it has no such dimension.
   [[nodiscard]] Index length(std::size_t dimension) const { return dimension < shape.size() ? shape[dimension] : 0; }
-  /// Empty for a type that we only ever copy.
+  /// Its element type. Empty for a type that is only ever copied.
   [[nodiscard]] std::optional<DType> type() const;
 };
 
@@ -38,7 +38,7 @@ using TensorTable = std::map<std::string, TensorInfo>;
 
 Index bytes_in(const TensorTable& tensors);
 
-/// Empty for an unknown type, a negative length, or a size past 2^56 bytes.
+/// A tensor's size. Empty for an unknown type, a negative length, or a size past 2^56 bytes.
 std::optional<Index> tensor_bytes(const std::string& dtype, const Shape& shape);
 
 /// The bytes from a strided tensor's first element to the end of its last. Empty for impossible strides.

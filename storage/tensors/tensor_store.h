@@ -38,7 +38,7 @@ class TensorStore {
   /// Tells these weights from others without reading a large model whole.
   /// A model of up to 2 GiB is read whole all the same, so that a NaN in it is found before any work.
   [[nodiscard]] std::string fingerprint() const;
-  /// Whether that sees only parts of each tensor.
+  /// Whether `fingerprint` sees only parts of each tensor.
   [[nodiscard]] bool is_only_sampled() const;
 
  private:

@@ -15,7 +15,7 @@ struct ZipMember {
   Index checksum = 0;
 };
 
-/// By name, from the central directory. Throws an InputError for a damaged file.
+/// The members by name, from the central directory. Throws an InputError for a damaged file.
 std::map<std::string, ZipMember> read_zip_directory(const Bytes& file);
 
 /// The offset of the data that follows a local header.

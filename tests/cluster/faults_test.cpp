@@ -78,13 +78,13 @@ TEST_F(Faults, EveryRecipeResumesToTheSameBytes) {
   }
 }
 
-TEST_F(Faults, EachSurveyGoesOnWhereItStopped) {
+TEST_F(Faults, EachSensitivityPassGoesOnWhereItStopped) {
   const std::string options = "--sparsity 0.3 --target-bits 3.3";
-  const auto stop_in = [&](const std::string& measure_sensitivity, int ranks) {
+  const auto stop_in = [&](const std::string& pass, int ranks) {
     Job job = start(ranks, kCommand + options);
     EXPECT_TRUE(eventually([&] {
       return fs::exists(at("out/checkpoint/survey.h5")) &&
-             read_file(at("out/checkpoint/survey.h5")).contains(R"("surveys":[")" + measure_sensitivity);
+             read_file(at("out/checkpoint/survey.h5")).contains(R"("surveys":[")" + pass);
     }));
     job.signal(0, SIGUSR1);
     const Outcome outcome = job.wait();
@@ -95,7 +95,7 @@ TEST_F(Faults, EachSurveyGoesOnWhereItStopped) {
   quantize("unbroken", options, 2);
   stop_in("sparsity", 2);
   EXPECT_THAT(refusal(kCommand + std::string("--sparsity 0.3")), HasSubstr("--target-bits was 3.3"));
-  EXPECT_THAT(run("status out").output, HasSubstr("stopped: the survey of"));
+  EXPECT_THAT(run("status out").output, HasSubstr("stopped: the sensitivity pass of"));
   EXPECT_THAT(stop_in("width", 2), HasSubstr("layers are already measured"));
   fs::copy(at("out"), at("alone"), fs::copy_options::recursive);
 

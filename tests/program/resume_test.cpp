@@ -66,7 +66,7 @@ TEST_F(Resume, LayersOutliveTheJobsRecord) {
   EXPECT_TRUE(weights_of("out") == unbroken_);
 }
 
-TEST_F(Resume, LayersOfASurveyedJobOutliveItsRecordToo) {
+TEST_F(Resume, LayersAfterASensitivityPassOutliveTheJobsRecordToo) {
   quantize("mixed", "--target-bits 3.5");
   const std::string unbroken = weights_of("mixed");
   for (const char* file : {"mixed/config.json", "mixed/checkpoint/job.h5"}) fs::remove(at(file));

@@ -47,7 +47,7 @@ class ChunkPass {
   ChunkPass(ChunkStore& store, Index width, Access access);
 
   DeviceView next();
-  /// After the last chunk of a pass that writes.
+  /// Waits until the written chunks are back in the store. Call it after the last chunk of a pass that writes.
   void finish();
 
  private:

@@ -10,12 +10,12 @@ namespace gptq {
 
 /// Whole samples that go through a stage together.
 struct Chunk {
-  std::vector<Index> samples;  ///< Their numbers.
+  std::vector<Index> samples;  ///< The samples' places in the job's list.
   std::vector<Run> runs;
   Tokens tokens;
 };
 
-/// For each run of a chunk, the rows of `x` that hold its samples' first tokens, and the samples' length.
+/// Calls `visit(rows, length)` for each run of equally long samples, with the rows of `x` that hold their first tokens.
 void visit_first_tokens(const Chunk& chunk, DeviceView x, const std::function<void(DeviceView, float)>& visit);
 
 /// This rank's share of the samples, in chunks. It follows from the lengths and the ranks alone, and may be empty.

@@ -7,12 +7,12 @@ namespace gptq {
 /// Turns tokens into the first layer's input.
 class Embedder {
  public:
-  /// Collective. For the sorted `tokens`, at positions below `longest`. Only their rows are read and sent: a whole
-  /// embedding can be larger than a layer.
+  /// Collective. Gets ready for the sorted `tokens`, at positions below `longest`. Only their rows are read and sent,
+  /// since a whole embedding can be larger than a layer.
   Embedder(Worker worker, WeightFeed& feed, const Architecture& model, DType stored, const Tokens& tokens,
            Index longest, const std::optional<Rotation>& rotation);
 
-  /// Holds the rows of these tokens from now on, for a rank that has the feed to itself and no rotation.
+  /// Replaces the rows that are held with those of `tokens`. Only for a lone rank and a model that is not rotated.
   void fetch_rows(WeightFeed& feed, Tokens tokens);
 
   /// target: f32 [tokens, hidden]. Each sequence of the `runs` starts at `first_position`.

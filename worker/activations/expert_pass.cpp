@@ -11,7 +11,7 @@ ExpertPass::ExpertPass(Backend& backend, const Routing::Route& route, std::span<
     while (token >= chunk->end) ++chunk;
     rows.push_back(static_cast<std::int32_t>(token - chunk->begin));
   }
-  // With room for all tokens, so that the memory needed does not depend on the routing.
+  // The buffers have room for all tokens, so that the memory needed does not depend on the routing.
   const Index most = chunks_.empty() ? 0 : chunks_.back().end;
   rows_ = backend.allocate(DType::i32, 1, most);
   shares_ = backend.allocate(DType::f32, 1, most);

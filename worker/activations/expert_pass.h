@@ -12,9 +12,9 @@ class ExpertPass {
   ExpertPass(Backend& backend, const Routing::Route& route, std::span<const Range> chunks,
              std::function<DeviceView()> next_chunk);
 
-  /// The next rows.
+  /// Fills `batch` with the expert's next rows.
   void gather(DeviceView batch);
-  /// Adds each row of the f32 batch, times its share, to the next rows.
+  /// Adds each row of the f32 batch, times its routing weight, to the row of its token.
   void add(DeviceView batch);
 
  private:
@@ -26,7 +26,7 @@ class ExpertPass {
   std::span<const Range> chunks_;
   const Routing::Route& route_;
   std::function<DeviceView()> next_chunk_;
-  DeviceMatrix rows_;  // each token's within its chunk
+  DeviceMatrix rows_;  // each token's row within its chunk
   DeviceMatrix shares_;
   DeviceView chunk_;
   Index visited_ = 0;

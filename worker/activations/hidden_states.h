@@ -9,10 +9,10 @@
 
 namespace gptq {
 
-/// How a stream is laid out and computed.
+/// How one stream of hidden states is cut into chunks and computed.
 struct StreamShape {
-  std::optional<Index> chunk_tokens;  ///< If not the device's.
-  Index experts_together = 1;         ///< So many in a row may all open before the first closes.
+  std::optional<Index> chunk_tokens;  ///< Tokens in a chunk, if not the device's usual number.
+  Index experts_together = 1;         ///< This many experts may hold their inner activations at the same time.
   Precision precision = Precision::tf32;
 
   [[nodiscard]] std::vector<Chunk> chunks(const Samples& samples, const RowSharing& ranks,
@@ -39,7 +39,7 @@ class HiddenStates {
   [[nodiscard]] const Samples& samples() const { return samples_; }
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] auto& forward(this auto& self) { return self.forward_; }
-  /// Of this rank's tokens, in the layer at hand.
+  /// How many of this rank's tokens the current layer's router sent to the expert.
   [[nodiscard]] Index tokens_sent_to(Index expert) const { return routing_.of(expert).chosen; }
   ChunkPass pass(Buffer buffer, Index width, Access access) { return {stores_[buffer].value(), width, access}; }
 
@@ -49,10 +49,11 @@ class HiddenStates {
                     const std::function<bool(const Chunk&, DeviceView)>& visit);
 
   void run(const Stage& stage, const StageWeights& weights);
-  /// Not for a mixture. A chunk with no weights is passed over.
+  /// Runs a dense stage with different weights for each chunk. A chunk for which `weights_for` gives null is passed
+  /// over.
   void run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for);
 
-  /// After the last layer, only the residual stream is needed.
+  /// Frees all but the residual stream, which is all that the head needs.
   void drop_branches();
 
  private:

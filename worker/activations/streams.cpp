@@ -1,13 +1,14 @@
 #include "worker/activations/streams.h"
 
+#include <ranges>
+
 namespace gptq {
 
 Streams open_streams(Worker worker, const Architecture& model, DType compute, const StreamSpecs& specs,
                      const Placement& placement) {
   Streams streams(specs.size());
-  for (std::size_t i = 0; i < specs.size(); ++i) {
-    if (specs[i].samples != nullptr)
-      streams[i].emplace(worker, model, compute, *specs[i].samples, placement, specs[i].shape);
+  for (auto [states, spec] : std::views::zip(streams, specs)) {
+    if (spec.samples != nullptr) states.emplace(worker, model, compute, *spec.samples, placement, spec.shape);
   }
   return streams;
 }

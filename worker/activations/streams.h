@@ -4,18 +4,18 @@
 
 namespace gptq {
 
-/// Samples that go through the layers beside others.
+/// A *stream* is one set of samples on its way through the layers. A job has several, which advance together.
 struct StreamSpec {
-  std::string_view name;             ///< In a checkpoint.
+  std::string_view name;             ///< The stream's name in a checkpoint.
   const Samples* samples = nullptr;  ///< Null if this job has no such stream.
   StreamShape shape;
-  bool alike = false;  ///< They are copies of one sample, and stay so.
+  bool alike = false;  ///< All samples are copies of one, so a checkpoint needs to hold only the first.
 };
 
 using StreamSpecs = std::vector<StreamSpec>;
 using Streams = std::vector<std::optional<HiddenStates>>;
 
-/// What all ranks do together between layers. This base class does nothing.
+/// Saves and restores hidden states between layers, on all ranks together. This base class does nothing.
 class ActivationCheckpoints {
  public:
   virtual ~ActivationCheckpoints() = default;
@@ -29,11 +29,12 @@ class ActivationCheckpoints {
 Streams open_streams(Worker worker, const Architecture& model, DType compute, const StreamSpecs& specs,
                      const Placement& placement);
 
-/// Collective: from the feed's embedding, whose type is `stored`, or for a later layer from the waypoints.
+/// Collective: brings the streams to the input of `layer`. Layer 0 starts from the feed's embedding, whose type is
+/// `stored`, and a later one from the activation checkpoints.
 void start_streams(Streams& streams, Index layer, ActivationCheckpoints& activation_checkpoints, DType stored,
                    WeightFeed& feed, const std::optional<Rotation>& rotation);
 
-/// After the last layer.
+/// Frees all of each stream but its residual, after the last layer.
 void drop_branches(Streams& streams);
 
 }  // namespace gptq

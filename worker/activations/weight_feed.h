@@ -13,7 +13,7 @@ class WeightFeed {
  public:
   virtual ~WeightFeed() = default;
 
-  /// Some rows, sorted, of one of Architecture::embeddings.
+  /// Reads the given rows, which are sorted, from one of Architecture::embeddings.
   virtual void read_rows(const Stage& /*embedding*/, std::span<const Token> /*rows*/, HostView /*target*/) {}
   virtual void read_vectors(const Stage& /*stage*/, HostView /*target*/) {}
   /// Waits for the next stage. It stays in memory until `release`.
@@ -38,7 +38,7 @@ class IncomingStage {
 
   /// Waits for the matrix.
   const DeviceStage& whole();
-  /// The same, once.
+  /// Waits for the matrix, and moves the stage out. It can be called only once.
   DeviceStage take();
 
  private:

@@ -68,7 +68,7 @@ void Decoder::run_mixture(std::span<const Part> layer, const Part& router, Devic
   Routing routing(model_.router_of(router.stage));
   routing.add(forward_.router_logits(router.stage, router.weights, x));
 
-  // With room for all tokens, so that the memory needed does not depend on the routing.
+  // The buffers have room for all tokens, so that the memory needed does not depend on the routing.
   const DeviceMatrix inputs = backend_.allocate_operand(x.type, x.rows, x.cols);
   const DeviceMatrix activated =
       backend_.allocate_operand(x.type, x.rows, layer[router.stage.index + 1].stage.result_width);

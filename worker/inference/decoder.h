@@ -7,17 +7,18 @@ namespace gptq {
 /// A whole model on the device, and the keys and values of some texts that grow together.
 class Decoder {
  public:
-  /// Reading the weights sets the pace for one text, so they stay as they are stored. For many, the products do.
+  /// With one text, memory bandwidth is the limit, so the weights stay packed. With many, arithmetic is, so they are
+  /// unpacked.
   enum class Texts : std::uint8_t { one, many };
 
   /// Collective. For texts of up to `longest` tokens. `model` and `feed` must outlive it.
   Decoder(Worker worker, const Architecture& model, const QuantizationLayout& layout, WeightFeed& feed, Index longest,
           Texts texts);
 
-  /// Begins anew.
+  /// Empties the caches, and makes room for so many texts.
   void start(Index texts);
-  /// Each text gets its share of the tokens. Returns the f32 logits that follow each text, which for many texts must
-  /// have got one token.
+  /// Appends an equal share of `tokens` to each text, and returns the f32 logits for each text's next token. With many
+  /// texts, a share is one token.
   DeviceMatrix step(const Tokens& tokens);
 
   /// The weights that one token has to read.
@@ -30,7 +31,7 @@ class Decoder {
     KvCache cache;  ///< For a stage that attends.
   };
 
-  /// `layer` is all its parts, among which are the router's experts.
+  /// Runs a router and its experts, which are looked up in `layer`.
   void run_mixture(std::span<const Part> layer, const Part& router, DeviceView residual) const;
 
   Backend& backend_;

@@ -1,6 +1,7 @@
 #include "worker/inference/evaluate.h"
 
 #include <deque>
+#include <ranges>
 
 namespace gptq {
 
@@ -22,13 +23,12 @@ Scores evaluate(Worker worker, std::span<const ModelToScore> models, std::span<W
                 const Windows& windows, const Placement& placement, const std::function<void()>& after_layer) {
   constexpr Index kLogitRows = 256;
   std::vector<std::unique_ptr<HiddenStates>> states(models.size());
-  for (std::size_t i = 0; i < models.size(); ++i)
-    states[i] = run_layers(worker, models[i], windows.samples, placement, *feeds[i], after_layer);
+  for (auto [scored, feed, result] : std::views::zip(models, feeds, states))
+    result = run_layers(worker, scored, windows.samples, placement, *feed, after_layer);
   std::deque<Logits> logits;
-  for (std::size_t i = 0; i < models.size(); ++i) {
-    const Architecture& model = models[i].model;
-    logits.emplace_back(worker.backend, model, *states[i],
-                        receive_weights(worker, *feeds[i], model.head(), {models[i].layout.type}, DType::f32),
+  for (const auto [scored, feed, last] : std::views::zip(models, feeds, states)) {
+    logits.emplace_back(worker.backend, scored.model, *last,
+                        receive_weights(worker, *feed, scored.model.head(), {scored.layout.type}, DType::f32),
                         kLogitRows);
   }
   return score_all(worker, logits.front(), logits.size() > 1 ? &logits.back() : nullptr, windows.skipped);

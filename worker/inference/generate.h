@@ -21,7 +21,7 @@ class Generator {
   Generator(Backend& backend, Decoder& decoder, const Tokens& prompt, Sampling sampling);
 
   Token next();
-  /// Adds the token that was returned last.
+  /// Adds the loss of the token that was returned last to `scores`.
   void score(Scores& scores) const;
 
  private:
@@ -35,7 +35,7 @@ class Generator {
   Tokens unread_;
 };
 
-/// In [0, 1). The standard's distributions differ from one library to another.
+/// A uniform number in [0, 1). The standard's distributions are not used, as they differ from one library to another.
 inline float uniform_of(std::uint32_t random_bits) {
   return static_cast<float>(random_bits >> 8U) * 0x1p-24F;
 }

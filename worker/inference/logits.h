@@ -18,7 +18,7 @@ class Logits {
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return states_.chunks(); }
   [[nodiscard]] bool are_of_tokens() const { return are_of_tokens_; }
   [[nodiscard]] Index rows_at_once() const { return buffer_.rows; }
-  /// Stays at the last.
+  /// Moves on to the next chunk, or stays if this is the last.
   void next_chunk();
   DeviceView of(Range rows);
 
@@ -39,7 +39,7 @@ class Logits {
 void score_chunks(Backend& backend, Logits& model, Logits* reference, std::span<const Index> skipped,
                   const std::function<Scores&(const Chunk&)>& scores_for);
 
-/// Collective: the same for all ranks' chunks together.
+/// Collective: the scores of all ranks' chunks together.
 Scores score_all(Worker worker, Logits& model, Logits* reference, std::span<const Index> skipped = {});
 
 }  // namespace gptq

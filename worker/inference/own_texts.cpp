@@ -1,6 +1,7 @@
 #include "worker/inference/own_texts.h"
 
 #include <random>
+#include <ranges>
 
 #include "worker/inference/generate.h"
 
@@ -23,15 +24,15 @@ Samples write_batch(Backend& backend, Decoder& decoder, const WritingJob& job, R
   Tokens tokens(texts.size());
   std::vector<float> uniforms(texts.size());
   for (Index position = 0; position + 1 < job.length; ++position) {
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-      tokens[i] = texts[i][position];
-      uniforms[i] = uniform_of(randoms[i]());
+    for (auto [text, token, random, uniform] : std::views::zip(texts, tokens, randoms, uniforms)) {
+      token = text[position];
+      uniform = uniform_of(random());
     }
     const DeviceMatrix logits = decoder.step(tokens);
     backend.sample(logits, 1 / job.temperature, backend.copy_of(view_of(uniforms)), ids);
     backend.download(ids, view_of(tokens));
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-      if (std::ssize(texts[i]) == position + 1) texts[i].push_back(tokens[i]);
+    for (auto [text, token] : std::views::zip(texts, tokens)) {
+      if (std::ssize(text) == position + 1) text.push_back(token);
     }
     after_step();
   }

@@ -81,7 +81,7 @@ double Scores::divergence() const {
   return sums_[kStates] > 0 ? sums_[kKl] / sums_[kStates] : mean(kKl);
 }
 
-// That of a ratio of two sums over windows that are drawn independently.
+// The standard error of a ratio of two sums, over windows that are drawn independently.
 double Scores::divergence_error() const {
   const double ratio = divergence();
   const double windows = sums_[kWindows];

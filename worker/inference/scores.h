@@ -8,24 +8,25 @@ namespace gptq {
 /// What is kept of any number of scored tokens, in a fixed amount of memory. Losses are in nats.
 class Scores {
  public:
-  /// One row of Backend::score. A window's last position predicts nothing, but is still compared.
+  /// Adds one row of Backend::score. A window's last position predicts nothing, but is still compared with the
+  /// reference.
   void add_position(const float* row, bool predicts);
-  /// Where there are no logits: the squares of the reference's outputs, and of how far the model's are from them.
+  /// For a model with no logits: adds the squares of the reference's outputs, and of how far the model's are from them.
   void add_states(Index tokens, double reference_squares, double difference_squares);
-  /// After the last position of each window.
+  /// Call it after the last position of each window.
   void end_window();
   void add(const Scores& other);
 
-  /// Collective.
+  /// Collective: the sum of all ranks' scores.
   [[nodiscard]] Scores summed(Worker worker) const;
 
   [[nodiscard]] bool is_finite() const;
   [[nodiscard]] double perplexity() const;
   /// The mean KL, or without logits the squared relative error.
   [[nodiscard]] double divergence() const;
-  /// Its standard error, from how the windows differ.
+  /// The standard error of `divergence`, estimated from how the windows differ.
   [[nodiscard]] double divergence_error() const;
-  /// The figures of docs/evaluation.md. Those that need a reference only if `compared`.
+  /// The figures that docs/evaluation.md describes. Those that need a reference model are left out unless `compared`.
   [[nodiscard]] OrderedJson summary(bool compared) const;
 
  private:
@@ -47,7 +48,7 @@ class Scores {
 
   void add_term(Sum sum, double term);
   [[nodiscard]] double mean(Sum sum) const;
-  /// Of that mean, with the tokens taken as independent.
+  /// The variance of that sum's mean, with the tokens taken as independent.
   [[nodiscard]] double variance(Sum sum) const;
   [[nodiscard]] double kl_percentile(double share) const;
 

@@ -45,7 +45,7 @@ DeviceMatrix sum_cross_covariance(HiddenStates& states, const Stage& stage, cons
   if (original != nullptr)
     originals.emplace(
         original->pass(stage.source, stage.source == kResidual ? model.hidden : stage.inputs, Access::read));
-  // Through a norm of its own, a branch has no hold on the residual's drift.
+  // A branch whose result goes through a norm cannot correct the residual's drift.
   std::optional<std::array<ChunkPass, 2>> residuals;
   if (original != nullptr && closes &&
       (stage.closing_norm.empty() || model.modules_of(stage).closing == Closing::residual))
@@ -72,7 +72,7 @@ DeviceMatrix sum_cross_covariance(HiddenStates& states, const Stage& stage, cons
       lack = backend.allocate_operand(x.type, drift.rows, drift.cols);
       backend.copy(drift, lack);
     }
-    // A sink's residual can be a hundred times the others', and its drift would drown theirs.
+    // The attention sink's residual can be a hundred times the other tokens', and its drift would drown theirs.
     if (closes && !stage.is_expert()) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
     if (stage.then == Then::attend)
       scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + first_token_weight * length; });

@@ -8,11 +8,12 @@ namespace {
 
 using Histogram = std::array<double, kMagnitudeBins>;
 
-/// An MLP gives a sink a residual of a hundred times the others'. Norms follow, so only its relative error counts, and
-/// a scale that had room for it would leave the other tokens no levels.
+/// How much the first token counts in choosing an input scale. An MLP gives this attention sink a residual of a hundred
+/// times the other tokens'. Norms follow, so only its relative error counts, and a scale that had room for it would
+/// leave the others no levels.
 constexpr float kWeightOfMassiveSink = 0.02F;
 
-/// The middle of a bin.
+/// The magnitude in the middle of a histogram's bin.
 double size_in(Index bin) {
   return std::ldexp(1 + (static_cast<double>(bin % kBinsPerOctave) + 0.5) / kBinsPerOctave,
                     static_cast<int>(bin / kBinsPerOctave) + kLowestOctave);

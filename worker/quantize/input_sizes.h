@@ -14,8 +14,8 @@ class InputSizes {
   /// For each input, the square of a mean that leans towards its largest values, as those set a scale.
   [[nodiscard]] std::vector<float> squared_peaks() const;
 
-  /// The one scale for the inputs times their steps with which the linears' outputs have the least squared error.
-  /// `weight_squares` are by input. The scale is exact in either 16-bit type.
+  /// The static scale for the inputs, after their channel scales, with which the linears' outputs have the least
+  /// squared error. `weight_squares` are by input. The scale is exact in both 16-bit types.
   [[nodiscard]] float least_error_scale(InputGrid grid, std::span<const float> channel_scales,
                                         std::span<const float> weight_squares) const;
 

@@ -8,14 +8,15 @@ namespace gptq {
 
 struct QuantizeJob {
   Architecture model;
-  QuantizationLayout layout;  ///< Of the result.
+  QuantizationLayout layout;  ///< How the result is stored.
   Recipe recipe;
   Samples samples;
-  Samples held_out;  ///< For measuring only.
-  /// The first positions of each held-out sample, which calibration sees too. Empty if they give no honest figure.
+  Samples held_out;  ///< Samples that are only measured on, and never calibrated on.
+  /// For each held-out sample, how many of its first positions calibration sees too. Empty if too little remains for a
+  /// quality figure.
   std::vector<Index> seen_positions;
   Range replayed;      ///< Layers that are done, and are only run. The streams start at the first of them.
-  bool scores = true;  ///< The held-out samples, at the end. That needs the head in memory.
+  bool scores = true;  ///< Whether to score the held-out samples at the end, which needs the head in memory.
 
   /// The calibration samples and the held-out ones, each through the quantized model and through the original. They
   /// refer to this job.
@@ -37,7 +38,7 @@ class LayerSink {
 };
 
 struct QuantizeLinks {
-  WeightFeed& source;    ///< From the first replayed layer on.
+  WeightFeed& source;    ///< The original model, from the first replayed layer on.
   WeightFeed& finished;  ///< The replayed layers, quantized.
   LayerSink& sink;
   ActivationCheckpoints& activation_checkpoints;

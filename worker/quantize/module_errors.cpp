@@ -8,7 +8,7 @@
 namespace gptq {
 namespace {
 
-/// Enough for two digits. They are a sample's last, as its first can outweigh all the others.
+/// So many tokens measure an error to two digits. They are a sample's last, as its first can outweigh all the others.
 constexpr Index kTokens = 64;
 
 enum Sum : std::uint8_t { kOutput, kRounded, kPlain, kSums };

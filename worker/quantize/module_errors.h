@@ -7,7 +7,7 @@ namespace gptq {
 /// ‖X (W − Q)ᵀ‖ / ‖X Wᵀ‖ for one linear.
 struct ModuleError {
   double rounded = 0;
-  double plain = 0;  ///< With Q from rounding each weight to nearest, on the same grid.
+  double plain = 0;  ///< The error that rounding each weight to nearest would give, on the same grid.
 };
 
 /// Collective: for each of the stage's linears. X is its input for the last tokens of one of the `held_out` samples.

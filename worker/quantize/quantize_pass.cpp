@@ -9,7 +9,7 @@ StreamSpecs QuantizeJob::streams(int ranks) const {
   StreamShape measured{.experts_together = experts_together(model, ranks)};
   StreamShape calibrated = measured;
   calibrated.precision = recipe.precision;
-  // The KL of rough products is lost in that of 4 bits, but not in that of 8.
+  // The KL that int16 products add is negligible beside that of 4-bit weights, but not beside that of 8-bit ones.
   if (layout.any_grid([](const Grid& grid) { return grid.bits <= 4; })) measured = calibrated;
   return {{"calibration", &samples, calibrated},
           {"calibration_original", recipe.corrects_drift ? &samples : nullptr, calibrated},

@@ -6,8 +6,8 @@
 
 namespace gptq {
 
-/// What a rank holds while it goes through a model, and the steps that the layer loop is written in. All are
-/// collective.
+/// What a rank holds while it goes through a model, and the operations that the layer loop is written in. All of them
+/// are collective.
 class QuantizePass {
  public:
   /// In the order of QuantizeJob::streams.
@@ -17,11 +17,11 @@ class QuantizePass {
   /// Leaves the streams at the input of the job's first replayed layer.
   QuantizePass(Worker rank, const QuantizeJob& whole_job, const Placement& placement, const QuantizeLinks& outside);
 
-  /// The source's next stage, which must be this one.
+  /// Starts to receive the original model's next stage, which must be `stage`.
   IncomingStage receive(const Stage& stage);
-  /// Waits for all of it.
+  /// Waits until the whole stage is on the device.
   DeviceStage take(IncomingStage& incoming);
-  /// Gives `solver` what it needs of the calibration samples.
+  /// Sums the Hessian, and whatever else the solver `by` needs, over the calibration samples.
   void calibrate(StageSolver& by, IncomingStage& incoming);
 
   /// Takes the streams of the original model through a stage.

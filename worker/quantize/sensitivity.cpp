@@ -41,9 +41,9 @@ class SensitivityPass {
   }
 
  private:
-  // Up to its own unit's layer a probe would be as the untouched one, so it starts there.
+  // Before its own unit's layer a probe equals the untouched one, so it is copied from that one there.
   void measure_layer(Index layer) {
-    // Counted from the end, so that a rehearsal's few layers run all of them.
+    // The layer is counted from the end, so that a rehearsal of a few layers runs every probe.
     const auto of_layer = std::ranges::equal_range(units_, layer, {}, &Unit::layer);
     const Index end = std::ssize(probes().samples()) - (units_.end() - of_layer.end());
     Index own = end - std::ssize(of_layer);
@@ -103,7 +103,7 @@ class SensitivityPass {
     target.finish();
   }
 
-  // As in SensitivitySamples::streams.
+  // The streams are in the order of SensitivitySamples::streams.
   HiddenStates& calibration() { return streams_[0].value(); }
   HiddenStates& probes() { return streams_[1].value(); }
   HiddenStates& untouched() { return streams_[2].value(); }

@@ -7,7 +7,7 @@
 namespace gptq {
 namespace {
 
-/// The same stage of each expert. `sources` is by the rank that solves it.
+/// Quantizes the same stage of several experts. `sources[r]` is the one that rank r solves.
 void quantize_stage_of_each(QuantizePass& pass, std::span<IncomingStage> sources, LayerReport& report) {
   const double start = pass.meter.total();
   const Worker worker = pass.worker;

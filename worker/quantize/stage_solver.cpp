@@ -1,5 +1,7 @@
 #include "worker/quantize/stage_solver.h"
 
+#include <ranges>
+
 #include "kernels/gptq/drift_correction.h"
 #include "kernels/gptq/mixing.h"
 #include "worker/quantize/input_moments.h"
@@ -8,8 +10,8 @@
 namespace gptq {
 namespace {
 
-// Most of the drift cannot be explained by one stage's inputs, and a full fit would copy that noise into the weights.
-// What one stage leaves of the rest, the next takes up.
+// The shares of the fitted drift correction that are applied. One stage's inputs explain little of the drift, and a
+// full fit would copy that noise into the weights. Later stages take up what one leaves.
 constexpr float kStrengthOnResidual = 0.35F;
 constexpr float kStrengthOnInputs = 0.55F;
 constexpr float kStrengthOfRefit = 0.5F;
@@ -61,7 +63,8 @@ Range own_outputs(const Stage& stage, const RowSharing& ranks) {
 void StageSolver::settle_inputs(HiddenStates& states, const DeviceStage& source, WeightLayout layout) {
   const InputGrid grid = layout.grid.value_or(Grid{}).inputs;
   if (grid != inputs_.grid) factor_.reset();
-  // Stages that share a norm must share its steps, and those that share a factor its levels too.
+  // Stages that share a norm must share its channel scales, and those that share a factor must share their input levels
+  // too.
   const bool needs_channel_scales =
       channel_scales_.empty() && recipe_.equalizes() && can_equalize(model_, source.stage);
   const bool needs_levels = !factor_ && grid.is_stored();
@@ -139,7 +142,8 @@ void StageSolver::correct_drift(const DeviceStage& source, bool all_outputs) {
     gptq::correct_drift(backend, factor_.value(), cross_covariance.col_block(outputs), strength_,
                         source.dense().row_block(outputs));
   } else {
-    // Here the pull is on the inputs themselves, and gives a map from the ones at hand to the ones that are wanted.
+    // Here the cross-covariance is with the inputs themselves, so the fit is a map from the inputs at hand to the
+    // wanted ones.
     const DeviceMatrix map = backend.allocate_operand(DType::f32, stage.inputs, stage.inputs);
     make_identity(backend, map);
     gptq::correct_drift(backend, factor_.value(), cross_covariance, strength_, map);
@@ -149,11 +153,11 @@ void StageSolver::correct_drift(const DeviceStage& source, bool all_outputs) {
 }
 
 void StageSolver::equalize(const DeviceStage& source) {
-  if (channel_scales_.empty()) {  // stages that share a norm must share its steps
+  if (channel_scales_.empty()) {  // stages that share a norm must share its channel scales
     const Factor& factor = factor_.value();
     std::vector<float> importance(factor.size());
-    for (Index row = 0; row < factor.size(); ++row)
-      importance[factor.order()[row]] = factor.pivots()[row] * factor.pivots()[row];
+    for (const auto [input, pivot] : std::views::zip(factor.order(), factor.pivots()))
+      importance[input] = pivot * pivot;
     channel_scales_ =
         choose_channel_scales(model_, source.stage, importance, weight_squares(solvers_, source), recipe_.equalization);
   }
@@ -162,7 +166,7 @@ void StageSolver::equalize(const DeviceStage& source) {
 
 DeviceStage StageSolver::solve(const DeviceStage& source, WeightLayout layout) {
   factor(source.stage, layout);
-  // First, while all ranks still have the same weights. Nothing could make up for scales on the head.
+  // This comes first, while all ranks still have the same weights. The head has nothing before it to fold scales into.
   if (recipe_.equalizes() && factor_ && source.stage.layer < model_.layers) equalize(source);
   correct_drift(source, !layout.grid);
   if (!layout.grid) return source;

@@ -17,12 +17,12 @@ class Communicator : public RowSharing {
   [[nodiscard]] int size() const final { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
   [[nodiscard]] virtual std::string name() const { return "none"; }
-  /// Null where every failure shows in the call that meets it.
+  /// The connection for the watchdog to poll. Null where every failure shows in the call that meets it.
   [[nodiscard]] virtual std::shared_ptr<Link> link() const { return nullptr; }
 
   virtual void broadcast_from(int /*owner*/, DeviceView /*matrix*/) {}
   void broadcast(DeviceView matrix) { broadcast_from(0, matrix); }
-  /// f32. Every rank gets the same bits.
+  /// Sums an f32 matrix over the ranks, in place. Every rank gets the same bits.
   virtual void sum(DeviceView /*matrix*/) {}
 
  private:

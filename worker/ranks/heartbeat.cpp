@@ -18,10 +18,11 @@ namespace {
 
 constexpr int kTicksPerBeat = 3;
 
-/// Last words are sent under this tag plus the exit code, and so is the order to leave.
+/// A failing rank's message is sent under kLastWords plus the exit code, and the root's order to exit under kLeave plus
+/// it.
 enum Tag : std::uint16_t { kBeat = 0, kLastWords = 256, kLeave = 512 };
 
-/// Ranks that agree on this mean the same process by the same number.
+/// Names the host and its PID namespace. Ranks with the same name can see each other's processes.
 std::string process_namespace(const World& world) {
   std::error_code unknown;
   const std::string name = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
@@ -108,7 +109,7 @@ void Heartbeat::check_deadlock() {
 }
 
 void Heartbeat::send(int rank, int tag, const std::string& text) const {
-  // Never waited for, as the rank may be frozen. A beat is short enough to be copied at once, and the
+  // The send is never waited for, as the receiver may be frozen. A beat is short enough to be copied at once, and the
   // sender of last words never returns.
   MPI_Request request{};
   MPI_Isend(text.data(), static_cast<int>(text.size()), MPI_CHAR, rank, tag, channel_, &request);

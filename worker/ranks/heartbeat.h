@@ -17,10 +17,10 @@ class World;
 /// It has a communicator of its own, so it goes on while the main thread computes or waits.
 class Heartbeat {
  public:
-  /// Collective.
+  /// Every rank must make one, at the same point.
   Heartbeat(const World& world, int deadline_seconds);
 
-  /// From any thread. The root logs the message, unless it is gone.
+  /// Ends the job on all ranks. Any thread may call it. The root logs the message, unless it is gone.
   [[noreturn]] void end_job(int code, const std::string& message) const;
 
  private:

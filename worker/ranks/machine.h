@@ -18,7 +18,7 @@ std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
 /// What all the ranks on this host can still take together, counting caches that the system would give up.
 Index available_host_memory(const std::filesystem::path& root = "/");
 
-/// What `ulimit -d` and `ulimit -v` still let this process take, after it has started so many more threads.
+/// What `ulimit -d` and `ulimit -v` still let this process take, after it has started `threads` more threads.
 std::optional<Index> memory_within_ulimits(int threads);
 
 Index resident_bytes();

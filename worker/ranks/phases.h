@@ -37,7 +37,7 @@ class PhaseMeter {
  public:
   using Totals = std::array<double, kPhases>;
 
-  /// One that stands still.
+  /// A meter that always reads zero.
   PhaseMeter() : PhaseMeter([] { return 0.0; }) {}
   explicit PhaseMeter(std::function<double()> reading) : reading_(std::move(reading)), last_(reading_()) {}
 

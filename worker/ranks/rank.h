@@ -4,7 +4,7 @@
 
 namespace gptq {
 
-/// What one rank computes with, really or in a rehearsal.
+/// One rank's device and its collectives, real or rehearsed.
 struct Worker {
   Backend& backend;
   Communicator& ranks;

@@ -17,7 +17,7 @@ constexpr int kPatiencesForFiles = 3;
 /// A link also fails when a rank leaves it, and that rank's own reason is the better message.
 constexpr int kTicksBeforeLinkFault = 4 * kTicksPerSecond;
 
-/// By a pager, or by Ctrl-S.
+/// Whether writing to the log would block, as behind a pager or after Ctrl-S.
 bool is_output_held() {
   std::array<pollfd, 2> outputs{{{STDOUT_FILENO, POLLOUT, 0}, {STDERR_FILENO, POLLOUT, 0}}};
   return poll(outputs.data(), outputs.size(), 0) < std::ssize(outputs);

@@ -30,7 +30,7 @@ class Watchdog {
   /// that is watched.
   Watchdog(int patience_seconds, bool is_alone, std::function<void(const std::string&)> end_job);
 
-  /// Added to the patience from now on.
+  /// Extends the deadlines from now on, by what the plan allows.
   void allow(Allowance allowance);
   void watch(std::shared_ptr<Link> link);
 
@@ -38,7 +38,7 @@ class Watchdog {
   /// have, since a rank may be busy for hours with work of its own.
   [[nodiscard]] std::optional<int> overdue_seconds() const;
 
-  /// Before the process ends with a collective running. The main thread gets no further.
+  /// Aborts a running collective so that the process can end. The main thread gets no further.
   void abort_link();
 
  private:

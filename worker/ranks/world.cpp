@@ -90,7 +90,7 @@ void World::start_mpi() {
 
 World::~World() {
   if (!has_launcher()) return;
-  barrier();  // the watch must last until no rank can fail any more
+  barrier();  // the heartbeat must last until no rank can fail any more
   heartbeat_.reset();
   watchdog_.reset();
   MPI_Finalize();

@@ -12,7 +12,7 @@ class Watchdog;
 
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitBadInput = 2;
-inline constexpr int kExitStopped = 75;  ///< On request, and the same command resumes.
+inline constexpr int kExitStopped = 75;  ///< The job was asked to stop, and the same command resumes it.
 
 /// Logs why the process ends, and gives up on a log that hangs. A second thread that comes with another reason waits
 /// for that end.
@@ -37,7 +37,8 @@ class World {
   [[nodiscard]] int host() const { return host_; }
   [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
 
-  /// From the root. The others sleep rather than spin while they wait, since the root may be downloading.
+  /// Gives every rank the root's text. The others sleep rather than spin while they wait, since the root may be
+  /// downloading.
   [[nodiscard]] std::string broadcast(std::string text) const;
   /// Every rank's text, by rank.
   [[nodiscard]] std::vector<std::string> all_gather(const std::string& text) const;
@@ -52,7 +53,7 @@ class World {
 
   /// Ends the whole job with this exit code. However many ranks fail, one message is logged.
   [[noreturn]] void fail(int code, const std::string& message) const;
-  /// The same without delay, from any thread, and with the message as it is.
+  /// Ends the whole job at once, with the message unchanged. Any thread may call it.
   [[noreturn]] void end_now(int code, const std::string& message) const;
 
  private:

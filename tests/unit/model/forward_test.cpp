@@ -9,13 +9,20 @@
 namespace gptq::test {
 namespace {
 
-std::vector<std::string> model_folders() {
-  const char* others = std::getenv("GPTQ_MODEL_FIXTURES");
+std::vector<std::string> folders_in(const fs::path& parent) {
   std::vector<std::string> folders;
-  for (const auto& entry : fs::directory_iterator(others != nullptr ? others : fixtures() / "models"))
-    folders.push_back(entry.path());
+  for (const auto& entry : fs::directory_iterator(parent)) folders.push_back(entry.path());
   std::ranges::sort(folders);
   return folders;
+}
+
+std::vector<std::string> model_folders() {
+  const char* others = std::getenv("GPTQ_MODEL_FIXTURES");
+  return folders_in(others != nullptr ? others : fixtures() / "models");
+}
+
+std::string folder_name(const testing::TestParamInfo<std::string>& test) {
+  return fs::path(test.param).filename();
 }
 
 class ForwardPass : public WithProgram, public testing::WithParamInterface<std::string> {
@@ -74,6 +81,14 @@ float largest_difference(std::span<const float> found, std::span<const float> wa
   return largest;
 }
 
+float relative_error(std::vector<float> found, const std::vector<float>& wanted) {
+  const auto size = [](const std::vector<float>& values) {
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0F));
+  };
+  std::ranges::transform(found, wanted, found.begin(), std::minus());
+  return size(found) / size(wanted);
+}
+
 TEST_P(ForwardPass, LogitsMatchTransformers) {
   const auto wanted = expected<float>("logits");
   const auto found = logits_of({expected<Token>("input_ids")});
@@ -98,17 +113,12 @@ TEST_P(ForwardPass, WithoutRoundingNoTransformChangesTheLogits) {
 TEST_P(ForwardPass, EveryRecipeKeepsThemCloseAtEightBits) {
   copy_as_float32();
   write("tokens.jsonl", as_json_lines(random_samples(std::vector<Index>(12, 40), 48)));
-  const auto wanted = expected<float>("logits");
-  const auto size = [](const std::vector<float>& values) {
-    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
-  };
   for (const std::string recipe : {"default", "best", "classic", "rtn", "default --activations token"}) {
     fs::remove_all(at("out"));
     quantize("out", "--bits 8 --group-size 8 --recipe " + recipe, recipe == "best" ? 2 : 0);
-    std::vector<float> difference = logits_of({expected<Token>("input_ids")}, at("out"));
-    std::ranges::transform(difference, wanted, difference.begin(), std::minus());
+    const float error = relative_error(logits_of({expected<Token>("input_ids")}, at("out")), expected<float>("logits"));
     const double most = model_.largest_router().experts > 0 ? 0.2 : 0.1;  // a token may change its experts
-    EXPECT_THAT(size(difference) / size(wanted), testing::AllOf(testing::Gt(1e-4), testing::Lt(most))) << recipe;
+    EXPECT_THAT(error, testing::AllOf(testing::Gt(1e-4), testing::Lt(most))) << recipe;
   }
 }
 
@@ -165,8 +175,18 @@ TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
   EXPECT_LT(std::abs(surprise), 4 * std::sqrt(variance));
 }
 
-INSTANTIATE_TEST_SUITE_P(Fixtures, ForwardPass, testing::ValuesIn(model_folders()),
-                         [](const auto& test) { return fs::path(test.param).filename().string(); });
+INSTANTIATE_TEST_SUITE_P(Fixtures, ForwardPass, testing::ValuesIn(model_folders()), folder_name);
+
+using WrittenByAnotherTool = ForwardPass;
+
+// Their loaders unpack to 16 bits. A code or a zero point that is off by one gives errors of 0.1 and more.
+TEST_P(WrittenByAnotherTool, GivesTheLogitsOfThatToolsLoader) {
+  ASSERT_TRUE(weights_.layout().usual_grid(model_).has_value());
+  EXPECT_LT(relative_error(logits_of({expected<Token>("input_ids")}), expected<float>("logits")), 0.01);
+}
+
+INSTANTIATE_TEST_SUITE_P(Fixtures, WrittenByAnotherTool, testing::ValuesIn(folders_in(fixtures() / "quantized")),
+                         folder_name);
 
 }  // namespace
 }  // namespace gptq::test
