@@ -214,6 +214,7 @@ bool Loading::is_loaded_by(std::string_view loader) const {
 
 std::vector<std::string> Loading::refusals() const {
   std::vector<std::string> texts;
+  texts.reserve(objections_.size());
   for (const Objection& one : objections_) {
     texts.push_back(fmt::format("{}{}{} ({})", one.loader, one.kind == misreads ? ", which misreads it" : "",
                                 one.patch.empty() ? "" : " without the model card's code", one.reason));

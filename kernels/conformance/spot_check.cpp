@@ -231,6 +231,7 @@ void CallList::add(std::string_view operation, std::initializer_list<Index> opti
   Call& call = calls_[kind];
   if (call.run && call.elements >= elements) return;
   std::vector<std::string> operands;
+  operands.reserve(measuring.operands.size());
   for (const DeviceView view : measuring.operands)
     operands.push_back(fmt::format("{} {} x {}", name_of(view.type), view.rows, view.cols));
   call = {operation, std::move(run), fmt::format("{}", fmt::join(operands, ", ")), elements};

@@ -73,6 +73,7 @@ std::vector<float> Factor::order_columns(Backend& backend, const std::string& su
   backend.upload(view_of(order_), order_on_device_);
 
   std::vector<float> ordered;
+  ordered.reserve(order_.size());
   for (const std::int32_t input : order_) ordered.push_back(diagonal[input]);
   return ordered;
 }

@@ -46,7 +46,7 @@ std::string usable_token(const fs::path& file, const std::string& active) {
     logins.clear();
   }
   for (const auto& [name, login] : logins) {
-    const std::string token = first_word(login.get("hf_token", ""));
+    std::string token = first_word(login.get("hf_token", ""));
     if (profile.empty() ? token != active : name != "oauth-" + profile) continue;
     const std::time_t now = std::time(nullptr);
     if (login.get("expires_at", now) >= now) return token;

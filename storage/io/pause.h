@@ -17,7 +17,7 @@ inline bool pause_for(std::chrono::nanoseconds time, const std::stop_token& stop
 
 /// For a process that is about to end: runs `action` on a thread that is left behind if it takes longer than `time`.
 template <class Action>
-void try_for(std::chrono::nanoseconds time, Action action) try {
+void try_for(std::chrono::nanoseconds time, const Action& action) try {
   std::packaged_task<void()> task(action);
   const std::future<void> done = task.get_future();
   std::thread(std::move(task)).detach();

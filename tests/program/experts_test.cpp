@@ -32,6 +32,25 @@ class Experts : public WithProgram {
                             {"max_position_embeddings", 1024}}),
                 at("model"));
   }
+
+  /// The mean over the experts' linears of their error, as a share of plain rounding's.
+  [[nodiscard]] double error_of_experts(const std::string& output) const {
+    const Json report = Json::parse(read_file(at(output + "/report.json")));
+    std::vector<double> shares;
+    for (const Json& layer : report["layers"]) {
+      for (const Json& module : layer["modules"]) {
+        if (module.contains("tokens"))
+          shares.push_back(module["error"].get<double>() / module["plain_rounding_error"].get<double>());
+      }
+    }
+    return std::reduce(shares.begin(), shares.end()) / static_cast<double>(shares.size());
+  }
+
+  /// Plain rounding has a share of 1.
+  void expect_solved_alike(const std::string& output, const std::string& other) const {
+    EXPECT_LT(error_of_experts(output), 0.7);
+    EXPECT_NEAR(error_of_experts(output), error_of_experts(other), 0.04);
+  }
 };
 
 TEST_F(Experts, OneThatIsNeverChosenIsStoredLikeTheOthers) {
@@ -53,7 +72,8 @@ TEST_F(Experts, UsedOnOneRankOnlyKeepTheCollectivesInOrder) {
   write("tokens.jsonl", as_json_lines(random_samples({200, 1})));
   quantize("alone");
   quantize("shared", "", 3);
-  EXPECT_NEAR(divergence_of("shared", 3), divergence_of("alone"), 0.5 * divergence_of("alone"));
+  expect_solved_alike("shared", "alone");
+  EXPECT_NEAR(divergence_of("shared", 3), divergence_of("shared"), 0.01 * divergence_of("shared"));
 }
 
 TEST_F(Experts, SpreadOverChunksGiveEachSampleWhatItGetsAlone) {
@@ -84,7 +104,8 @@ TEST_F(Experts, DealtToRanksGetWhatTheyGetOnOne) {
     ASSERT_EQ(shell("rm -rf alone dealt").code, 0);
     quantize("alone", options);
     quantize("dealt", options, 3);
-    EXPECT_NEAR(divergence_of("dealt"), divergence_of("alone"), 0.5 * divergence_of("alone")) << options;
+    SCOPED_TRACE(options);
+    expect_solved_alike("dealt", "alone");
   }
 }
 

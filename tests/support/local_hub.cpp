@@ -75,7 +75,7 @@ std::vector<LocalHub::Download> LocalHub::downloads() const {
 bool LocalHub::admits(const httplib::Request& request, httplib::Response& response) {
   if (faults_.answers-- > 0) {
     response.status = faults_.status;
-    for (const auto& [name, value] : faults_.headers) response.set_header(name.c_str(), value);
+    for (const auto& [name, value] : faults_.headers) response.set_header(name, value);
     return false;
   }
   if (!repositories_.contains(request.matches[1])) {
