@@ -6,9 +6,10 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 
 add_library(gptq_kernels STATIC
-  conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/probes.cpp conformance/reference.cpp
-  conformance/serving_checks.cpp conformance/solver_checks.cpp conformance/spot_check.cpp
+  conformance/layer_checks.cpp conformance/matrix_checks.cpp conformance/probes.cpp conformance/recurrence_checks.cpp
+  conformance/reference.cpp conformance/serving_checks.cpp conformance/solver_checks.cpp conformance/spot_check.cpp
   core/activity.cpp core/arena.cpp core/attention.cpp core/backend.cpp core/host_math.cpp core/module.cpp
+  core/recurrence.cpp
   cpu/cpu_backend.cpp cpu/int16_products.cpp cpu/panel.cpp cpu/products.cpp cpu/row_kernels.cpp cpu/solver_kernels.cpp
   cpu/thin_products.cpp
   cuda/gpus.cpp cuda/limits.cpp

@@ -66,7 +66,7 @@ void run(const World& world, const ExportOptions& options) {
   const std::string model = options.model.empty() ? job->about["source"].get<std::string>() : options.model;
   const auto files = open_model(model, Manifest::of(options.folder).value_or(Manifest{job->about}).job.at("revision"));
   const Config config = read_source_config(*files);
-  const ModelWeights source(*files, config);
+  const ModelWeights source(*files, config, ModelWeights::Use::source);
   OrderedJson identity = identity_of(config, source);
   OrderedJson recorded = job->settings;
   if (job->about.contains("vocabulary")) {

@@ -12,7 +12,7 @@ namespace gptq {
 void run(const World& world, const FetchOptions& options) {
   if (!world.is_root()) return;
   const auto files = open_model(options.source.model, options.source.revision);
-  const ModelWeights weights(*files, read_source_config(*files));
+  const ModelWeights weights(*files, read_source_config(*files), ModelWeights::Use::source);
   files->prefetch(weights.store().shards());
   if (choose_calibration(options.calibration, weights.model()).source == Calibration::Source::data_set) {
     read_samples(options.calibration, *files, weights.model(), available_host_memory());

@@ -53,7 +53,7 @@ OutputJob::OutputJob(const QuantizeOptions& options, Index host_budget)
                                  {"avoids_repeats", true}});
   if (outline_.recipe.calibrates && calibration_.source == Calibration::Source::file)
     keep_samples(read_samples(options_.calibration, *files_, model_, host_budget_));
-  weights_ = std::make_unique<ModelWeights>(*files_, config_);
+  weights_ = std::make_unique<ModelWeights>(*files_, config_, ModelWeights::Use::source);
   record_.layout = outline_.layout;
   record_.layout.type = weights_->layout().type;
 }

@@ -35,7 +35,7 @@ Index tallest_chunk(const DeviceTraits& traits, const StreamSpecs& streams) {
 
 SavedActivations::SavedActivations(const Session& session, const StopRequests& stop, const Checkpoint* checkpoint,
                                    Pass pass)
-    : session_(session), stop_(stop), checkpoint_(checkpoint), pass_(std::move(pass)), width_(pass_.job.model.hidden) {
+    : session_(session), stop_(stop), checkpoint_(checkpoint), pass_(std::move(pass)), width_(pass_.job.model.residual_width()) {
   for (const StreamSpec& stream : pass_.streams) {
     if (stream.samples != nullptr) bytes_ += token_count(*stream.samples) * width_ * size_of(DType::f32);
   }
@@ -43,7 +43,7 @@ SavedActivations::SavedActivations(const Session& session, const StopRequests& s
 }
 
 Index SavedActivations::host_bytes(const Resources& resources, const Architecture& model, const StreamSpecs& streams) {
-  return tallest_chunk(resources.traits, streams) * model.hidden * size_of(DType::f32);
+  return tallest_chunk(resources.traits, streams) * model.residual_width() * size_of(DType::f32);
 }
 
 Index SavedActivations::newest(const Checkpoint& checkpoint, const Architecture& model, const StreamSpecs& streams) {
@@ -51,7 +51,7 @@ Index SavedActivations::newest(const Checkpoint& checkpoint, const Architecture&
     for (const StreamSpec& stream : streams) {
       for (Index sample = 0; sample < stored_count(stream); ++sample)
         file.read_matrix(dataset_of(stream, sample),
-                         host_matrix(DType::f32, std::ssize((*stream.samples)[sample]), model.hidden));
+                         host_matrix(DType::f32, std::ssize((*stream.samples)[sample]), model.residual_width()));
     }
   });
 }

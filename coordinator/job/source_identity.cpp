@@ -16,7 +16,7 @@ std::string digest_of_layer(const ModelWeights& weights, Index layer) {
   Digest digest;
   for (const auto& [name, tensor] : weights.store().table()) {
     const bool is_part = layer < model.layers ? name.starts_with(prefix) || (layer == 0 && embeddings.contains(name))
-                                              : !name.starts_with(model.names.layers + '.');
+                                              : !model.is_in_layers(name);
     if (is_part) weights.store().add_to(digest, name);
   }
   return digest.hex();

@@ -9,6 +9,7 @@
 #include "coordinator/recipe/choices.h"
 #include "coordinator/recipe/widths.h"
 #include "kernels/rehearsal/rehearsal_backend.h"
+#include "storage/formats/decoded_source.h"
 
 namespace gptq {
 
@@ -21,7 +22,7 @@ void rehearse_quantizing(Worker worker, const QuantizeJob& job, const Placement&
 
 Config read_source_config(ModelFiles& files) {
   Config config = read_config(files);
-  if (config.has("quantization_config"))
+  if (const Config quantization = quantization_of(config); !quantization.values().empty() && !can_decode(quantization))
     throw InputError("{} is already quantized. Start from the original model.", files.name());
   return config;
 }

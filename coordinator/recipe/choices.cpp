@@ -111,7 +111,7 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     Grid& grid = place.emplace(usual);
     // Inputs that are never negative, as after a ReLU, would waste half of a symmetric grid.
     const bool is_after_relu = stage.after == Then::activate && !model.mlp_of(stage).gated &&
-                               model.mlp_of(stage).activation == Activation::relu;
+        std::ranges::contains(std::array{Activation::relu, Activation::squared_relu}, model.mlp_of(stage).activation);
     grid.inputs.offset = offset_for(usual.inputs.rounds() && !usual.is_float() && is_after_relu);
     grid.bits = bits.value_or(usual.bits);
     check_grid(grid, stage, model);
@@ -125,7 +125,7 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     layout = share_sparsity(layout, model, {}, options.sparsity);
   }
   Recipe recipe = choose_recipe(options, usual);
-  if (model.is_encoder()) recipe.sink_weight = 0;  // its first token is like any other
+  if (!model.is_causal()) recipe.sink_weight = 0;  // its first token is like any other
   return {model, layout, recipe};
 }
 

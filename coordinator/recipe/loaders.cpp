@@ -64,7 +64,7 @@ struct Features {
           is_quantized_at_first.try_emplace(stage.linears.front().name, grid.has_value()).first->second !=
           grid.has_value();
       quantizes_attention |= grid && stage.then == Then::attend;
-      if (stage.is_expert()) of_experts.insert(grid);
+      if (stage.is_routed()) of_experts.insert(grid);
     }
   }
 

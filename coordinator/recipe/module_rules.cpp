@@ -53,9 +53,8 @@ RuledBits apply_module_rules(const QuantizeOptions& options, const Architecture&
     const std::string prefix = model.prefix(layer);
     const std::vector<Stage> stages = model.stages(layer);
     of_layer.resize(stages.size());
-    // Servers stack a layer's experts, so a rule for one holds for all.
     for (const auto alike :
-         stages | std::views::chunk_by([](const Stage& a, const Stage& b) { return a.is_expert() && b.is_expert(); })) {
+         stages | std::views::chunk_by(std::mem_fn(&Stage::goes_with))) {
       for (const Rule& rule : rules | std::views::reverse) {
         const auto matches = [&](const Linear& linear) { return rule.pattern.occurs_in(prefix + linear.name); };
         if (std::ranges::none_of(alike | std::views::transform(&Stage::linears) | std::views::join, matches)) continue;
@@ -64,10 +63,11 @@ RuledBits apply_module_rules(const QuantizeOptions& options, const Architecture&
       }
     }
   }
+  std::vector<std::string> in_floats = model.float_modules();
+  in_floats.insert(in_floats.end(), {model.names.head, model.names.embedding});
   for (const Rule& rule : rules) {
-    const bool skips_an_end =
-        rule.bits == 0 && (rule.pattern.occurs_in(model.names.head) || rule.pattern.occurs_in(model.names.embedding));
-    if (!used.contains(&rule) && !skips_an_end) {
+    const auto is_skipped = [&](const std::string& module) { return rule.bits == 0 && rule.pattern.occurs_in(module); };
+    if (!used.contains(&rule) && std::ranges::none_of(in_floats, is_skipped)) {
       throw InputError("{} matches no module. They have names such as {}{}.", rule.option, model.prefix(0),
                        model.stages(0).back().linears[0].name);
     }

@@ -57,6 +57,18 @@ void check_add_bias(Backend& backend, Index width) {
   }
 }
 
+void check_gather_columns(Backend& backend) {
+  Fixture fixture(backend);
+  const Dense order = fixture.integers(1, 1101, -1, 36);
+  for (const DType type : fixture.compute_types()) {
+    const Dense source = fixture.normal(5, 37, type);
+    const DeviceView target = fixture.blank(5, order.cols, type, 3);
+    backend.gather_columns(fixture.put(source, type, 2), fixture.put(order, DType::i32), target);
+    const auto wanted = [&](Index i, Index j) { return order(0, j) < 0 ? 0 : source(i, static_cast<Index>(order(0, j))); };
+    fixture.expect(target, {5, order.cols, wanted}, 0, "gathered columns");
+  }
+}
+
 void check_normalize(Backend& backend) {
   Fixture fixture(backend);
   for (const DType type : fixture.compute_types()) {
@@ -65,9 +77,9 @@ void check_normalize(Backend& backend) {
       const Dense x(3, n, [&](Index i, Index j) { return static_cast<float>(noise(i, j) + 7); });
       const Dense weight = fixture.normal(1, n);
       const Dense bias = fixture.normal(1, n);
-      for (const bool centred : {false, true}) {
+      for (const auto& [centred, weighs] : {std::pair{false, true}, {true, true}, {false, false}}) {
         const DeviceView y = fixture.blank(3, n, type);
-        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, fixture.put(weight),
+        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, weighs ? fixture.put(weight) : DeviceView{},
                            centred ? fixture.put(bias) : DeviceView{}},
                           fixture.put(x), y);
         const auto average = [&](const auto& term) {
@@ -78,7 +90,7 @@ void check_normalize(Backend& backend) {
         const Dense mean = average([&](Index i, Index k) { return centred ? x(i, k) : 0; });
         const Dense variance = average([&](Index i, Index k) { return std::pow(x(i, k) - mean(i, 0), 2); });
         const Dense wanted(3, n, [&](Index i, Index j) {
-          return (x(i, j) - mean(i, 0)) / std::sqrt(variance(i, 0) + 0.25) * weight(0, j) + (centred ? bias(0, j) : 0);
+          return (x(i, j) - mean(i, 0)) / std::sqrt(variance(i, 0) + 0.25) * (weighs ? weight(0, j) : 1) + (centred ? bias(0, j) : 0);
         });
         fixture.expect(y, wanted, 1e-5, "norm");
       }
@@ -93,6 +105,8 @@ double activated(Activation function, double x) {
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case Activation::relu: return std::max(x, 0.0);
     case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::squared_relu: return x * std::max(x, 0.0);
+    case Activation::sigmoid: return 1 / (1 + std::exp(-x));
   }
   return NAN;
 }
@@ -103,13 +117,14 @@ void check_activate(Backend& backend, Index width) {
     Dense x = fixture.normal(4, 2 * width, type, 3);
     x(0, 0) = -1024;
     x(0, 1) = 1024;
-    for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu}) {
+    for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu, Activation::squared_relu, Activation::sigmoid}) {
       const DeviceView in_place = fixture.put(x, type);
-      backend.activate(function, in_place, in_place);
+      backend.activate(function, in_place, {}, in_place);
       fixture.expect(in_place, {4, 2 * width, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6,
                      "activation");
       const DeviceView gated = fixture.blank(4, width, type);
-      backend.activate(function, fixture.put(x, type), gated);
+      const DeviceView halves = fixture.put(x, type);
+      backend.activate(function, halves.col_block({0, width}), halves.col_block({width, 2 * width}), gated);
       fixture.expect(gated,
                      {4, width, [&](Index i, Index j) { return activated(function, x(i, j)) * x(i, width + j); }}, 1e-5,
                      "gate");
@@ -318,6 +333,7 @@ void check_score(Backend& backend) {
 
 std::vector<Check> layer_checks() {
   return {{"gather_rows", on_both_widths<check_gather_rows>},
+          {"gather_columns", check_gather_columns},
           {"add_rows", on_both_widths<check_add_rows>},
           {"add_bias", on_both_widths<check_add_bias>},
           {"normalize", check_normalize},

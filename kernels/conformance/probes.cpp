@@ -144,9 +144,36 @@ void normalize(Probe& probe, const Normalization& norm, DeviceView x, DeviceView
                             probe.in(x.row_block(rows)), probe.out(y.row_block(rows)));
 }
 
-void activate(Probe& probe, Activation function, DeviceView x, DeviceView y) {
+void activate(Probe& probe, Activation function, DeviceView x, DeviceView factors, DeviceView y) {
   const Range rows = probe.part(x.rows, kRows);
-  probe.backend().activate(function, probe.in(x.row_block(rows)), probe.out(y.row_block(rows)));
+  const DeviceView inputs = probe.in(x.row_block(rows));
+  const DeviceView gated = probe.in(factors.row_block(rows));
+  probe.backend().activate(function, inputs, gated, probe.out(y.row_block(rows)));
+}
+
+void gather_columns(Probe& probe, DeviceView source, DeviceView order, DeviceView target) {
+  const Range rows = probe.part(target.rows, kRows);
+  probe.backend().gather_columns(probe.in(source.row_block(rows)), probe.in(order, {-1, source.cols - 1, 1}),
+                                 probe.out(target.row_block(rows), kExactly));
+}
+
+void convolve(Probe& probe, const Convolution& convolution) {
+  const Range cols = probe.part(convolution.y.cols, kRows);
+  const auto in = [&](DeviceView all) { return all.empty() ? all : probe.in(all.col_block(cols)); };
+  probe.backend().convolve({convolution.length, in(convolution.x), in(convolution.history), in(convolution.weights),
+                            in(convolution.bias), probe.out(convolution.y.col_block(cols))});
+}
+
+void recur(Probe& probe, const RecurrenceBlock& block) {
+  constexpr Values kOfUnitVectors{-16, 16, 1.0F / 64};
+  constexpr Values kSlowDecay{-32, -16};
+  const Index item = probe.part(block.items(), 1).begin;
+  RecurrenceBlock part = probe.is_partial() ? block.item(item) : block;
+  part.similarities = probe.in(part.similarities, kOfUnitVectors);
+  part.constants = probe.in(part.constants, kSlowDecay);
+  for (DeviceView* operand : {&part.recalled, &part.values, &part.steps, &part.strengths}) *operand = probe.in(*operand);
+  for (DeviceView* result : {&part.y, &part.writes, &part.states}) *result = probe.out(*result);
+  probe.backend().recur(part);
 }
 
 void split_heads(Probe& probe, DeviceView qkv, DeviceView rotary, const Heads& heads) {

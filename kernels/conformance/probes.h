@@ -22,7 +22,10 @@ void gather_rows(Probe& probe, DeviceView table, DeviceView ids, DeviceView targ
 void add_rows(Probe& probe, DeviceView source, DeviceView ids, DeviceView shares, DeviceView target);
 void add_bias(Probe& probe, DeviceView bias, DeviceView x);
 void normalize(Probe& probe, const Normalization& norm, DeviceView x, DeviceView y);
-void activate(Probe& probe, Activation function, DeviceView x, DeviceView y);
+void activate(Probe& probe, Activation function, DeviceView x, DeviceView factors, DeviceView y);
+void gather_columns(Probe& probe, DeviceView source, DeviceView order, DeviceView target);
+void convolve(Probe& probe, const Convolution& convolution);
+void recur(Probe& probe, const RecurrenceBlock& block);
 void split_heads(Probe& probe, DeviceView qkv, DeviceView rotary, const Heads& heads);
 void merge_heads(Probe& probe, const Heads& heads, DeviceView y);
 void attend(Probe& probe, const Attending& call);

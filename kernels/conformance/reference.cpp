@@ -134,7 +134,7 @@ void Fixture::expect(DeviceView found, const Dense& wanted, double tolerance, co
 
 std::vector<Check> all_checks() {
   std::vector<Check> checks;
-  for (const auto& part : {matrix_checks(), layer_checks(), solver_checks(), serving_checks()})
+  for (const auto& part : {matrix_checks(), layer_checks(), recurrence_checks(), solver_checks(), serving_checks()})
     checks.insert(checks.end(), part.begin(), part.end());
   return checks;
 }

@@ -73,6 +73,7 @@ void on_both_widths(Backend& backend) {
 
 std::vector<Check> matrix_checks();
 std::vector<Check> layer_checks();
+std::vector<Check> recurrence_checks();
 std::vector<Check> solver_checks();
 std::vector<Check> serving_checks();
 

@@ -138,14 +138,19 @@ class Backend {
 
   /// Row i of `target` becomes row ids[i] of `table`. Both float; ids: i32 [1, target.rows].
   virtual void gather_rows(DeviceView table, DeviceView ids, DeviceView target) = 0;
+  /// Column j of `target` becomes column order[j] of `source`, or zero if that is negative. Both float.
+  /// order: i32 [1, target.cols].
+  virtual void gather_columns(DeviceView source, DeviceView order, DeviceView target) = 0;
   /// Adds row i of `source`, times shares[i], to row ids[i] of `target`. All are f32 but the ids, which all differ.
   virtual void add_rows(DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) = 0;
   /// Adds bias, f32 [1, width], to every row of the float matrix x.
   virtual void add_bias(DeviceView bias, DeviceView x) = 0;
   /// Both float, and y may be x.
   virtual void normalize(const Normalization& norm, DeviceView x, DeviceView y) = 0;
-  /// y = f(x). Where x is twice as wide as y, y = f(left half) * right half.
-  virtual void activate(Activation function, DeviceView x, DeviceView y) = 0;
+  /// y = f(x), times `factors` unless there are none. All are float and of one shape, and y may be either.
+  virtual void activate(Activation function, DeviceView x, DeviceView factors, DeviceView y) = 0;
+  virtual void convolve(const Convolution& convolution) = 0;
+  virtual void recur(const RecurrenceBlock& block) = 0;
   /// Distributes qkv, [sequences * length, layout.width()], over `heads`. Unless `rotary` is empty, it turns queries
   /// and keys, pairing element i < n with i + n. rotary: f32 [positions, 2n], cosines then sines.
   virtual void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) = 0;

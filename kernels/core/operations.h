@@ -85,11 +85,11 @@ enum class NormKind : std::uint8_t { layer, rms };
 struct Normalization {
   NormKind kind = NormKind::rms;
   float epsilon = 0;
-  DeviceView weight;  ///< f32 [1, width]
+  DeviceView weight;  ///< f32 [1, width], or none
   DeviceView bias;    ///< f32 [1, width], or none
 };
 
-enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu };
+enum class Activation : std::uint8_t { gelu, gelu_tanh, relu, silu, squared_relu, sigmoid };
 
 /// How the columns of a fused query, key and value projection are arranged.
 struct HeadLayout {
@@ -145,13 +145,14 @@ struct KeyMask {
   /// f32, added before scaling; or none. [heads, positions] by key, or with `all_keys` [heads, 2 · all_keys − 1] by how
   /// far the key is after the query.
   DeviceView key_bias;
-  Index window = 0;    ///< If not zero, a row sees only this many keys, up to its own.
-  Index all_keys = 0;  ///< If not zero, every row sees this many, later ones too.
+  Index window = 0;    ///< If not zero, a row sees only the keys that are less than this far from it.
+  Index all_keys = 0;  ///< If not zero, there are this many keys, and a row sees later ones too.
 
   [[nodiscard]] constexpr Index position_of(Index row) const { return first_position + row % rows_per_item / group; }
   [[nodiscard]] constexpr Range visible_keys(Index row) const {
-    const Index end = all_keys > 0 ? all_keys : position_of(row) + 1;
-    return {window > 0 && end > window ? end - window : 0, end};
+    const Index own = position_of(row);
+    const Index end = all_keys == 0 ? own + 1 : window > 0 && own + window < all_keys ? own + window : all_keys;
+    return {window > 0 && own >= window ? own + 1 - window : 0, end};
   }
   /// A row's biases, indexed by key. Null if there are none.
   [[nodiscard]] constexpr const float* bias_of(Index row) const {
@@ -178,6 +179,78 @@ struct Attending {
 };
 
 inline constexpr Index kLargestFusedHead = 256;
+
+/// A causal convolution of each channel by itself, followed by SiLU, on sequences of one length.
+struct Convolution {
+  Index length = 0;
+  DeviceView x;        ///< float [sequences * length, channels]
+  DeviceView history;  ///< float [sequences * (taps − 1), channels]: the rows that came before each sequence
+  DeviceView weights;  ///< f32 [taps, channels]. The last tap is a position's own.
+  DeviceView bias;     ///< f32 [1, channels], or none
+  DeviceView y;        ///< float, in the shape of x
+
+  /// The one row that a tap reads for a row of y.
+  [[nodiscard]] constexpr DeviceView input(Index row, Index tap) const {
+    const Index back = weights.rows - 1 - tap;
+    const Index position = row % length;
+    const Index from = position >= back ? row - back : row / length * (weights.rows - 1) + position + tap;
+    return (position >= back ? x : history).row_block({from, from + 1});
+  }
+};
+
+/// The most positions in a RecurrenceBlock.
+inline constexpr Index kRecurrenceBlock = 32;
+
+/// The rows of RecurrenceBlock::constants.
+enum HeadConstant : std::uint8_t { kLogRate, kStepBias, kSkip, kHeadConstants };
+
+/// What lies between the matrix products of a few positions of a linear recurrence. An *item* is one head of one
+/// sequence, and has a state S of [key size, value size]. At each position, with Δ = softplus(step + its bias):
+///     S ← exp(−Δ · exp(log rate)) · S,    S ← S + k uᵀ,    y = query_scale · Sᵀq + skip · v
+/// In Mamba-2, u = Δ · v. With `strengths` it is the delta rule's, u = sigmoid(strength) · (v − Sᵀk).
+struct RecurrenceBlock {
+  Index sequences = 0;
+  Index length = 0;
+  Index pitch = 0;  ///< In the operands with a row for each token: the rows from one sequence to the next.
+  float query_scale = 1;
+  /// f32 [items * rows_per_item(), length]: an item's queries, and under the delta rule then its keys, times its keys.
+  DeviceView similarities;
+  DeviceView recalled;   ///< f32 [items * rows_per_item(), value size]: the same rows times S
+  DeviceView values;     ///< f32 [tokens, heads * value size]
+  DeviceView steps;      ///< f32 [tokens, heads]
+  DeviceView strengths;  ///< f32 [tokens, heads], or none
+  DeviceView constants;  ///< f32 [kHeadConstants, heads]
+  DeviceView y;          ///< Out: f32, in the shape of `values`
+  /// Out: f32 [items * length, value size], each u as decayed by the block's end. Adding keysᵀ · writes completes S.
+  DeviceView writes;
+  DeviceView states;  ///< f32 [items * key size, value size]. Each S is decayed to the block's end.
+
+  [[nodiscard]] constexpr Index items() const { return sequences * constants.cols; }
+  [[nodiscard]] constexpr Index rows_per_item() const { return strengths.empty() ? length : 2 * length; }
+
+  /// The same work for one item alone.
+  [[nodiscard]] constexpr RecurrenceBlock item(Index number) const {
+    const Index head = number % constants.cols;
+    const Range tokens{number / constants.cols * pitch, number / constants.cols * pitch + length};
+    const Range own{head, head + 1};
+    const Range channels{head * states.cols, (head + 1) * states.cols};
+    const Range rows{number * rows_per_item(), (number + 1) * rows_per_item()};
+    const Index key_size = states.rows / items();
+    return {1,
+            length,
+            pitch,
+            query_scale,
+            similarities.row_block(rows),
+            recalled.row_block(rows),
+            values.block(tokens, channels),
+            steps.block(tokens, own),
+            strengths.empty() ? strengths : strengths.block(tokens, own),
+            constants.col_block(own),
+            y.block(tokens, channels),
+            writes.row_block({number * length, (number + 1) * length}),
+            states.row_block({number * key_size, (number + 1) * key_size})};
+  }
+};
 
 /// A block of a symmetric matrix whose rows and columns are reordered and whose diagonal is replaced.
 struct Reordering {

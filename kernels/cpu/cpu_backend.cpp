@@ -125,8 +125,20 @@ class CpuBackend final : public Backend {
     parallel_rows(x.rows, x.cols, [&](Index row) { rows_.normalize(norm, x, y, row); });
   }
 
-  void activate(Activation function, DeviceView x, DeviceView y) override {
-    parallel_rows(x.rows, x.cols, [&](Index row) { rows_.activate(function, x, y, row); });
+  void activate(Activation function, DeviceView x, DeviceView factors, DeviceView y) override {
+    parallel_rows(x.rows, x.cols, [&](Index row) { rows_.activate(function, x, factors, y, row); });
+  }
+
+  void gather_columns(DeviceView source, DeviceView order, DeviceView target) override {
+    parallel_rows(target.rows, target.cols, [&](Index row) { rows_.gather_columns(source, order, target, row); });
+  }
+
+  void convolve(const Convolution& convolution) override {
+    parallel_rows(convolution.y.rows, convolution.y.cols, [&](Index row) { rows_.convolve(convolution, row); });
+  }
+
+  void recur(const RecurrenceBlock& block) override {
+    parallel_for(block.items(), 1, [&](Index item) { rows_.recur(block.item(item)); });
   }
 
   void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) override {

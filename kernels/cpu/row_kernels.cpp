@@ -1,4 +1,5 @@
 #include <Eigen/Core>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -123,24 +124,94 @@ void normalize(const Normalization& norm, DeviceView x, DeviceView y, Index row)
   for (Index i = 0; i < x.cols; i += kLanes) squares = MulAdd(load(values + i), load(values + i), squares);
   const Lanes inverse = splat(1 / std::sqrt(sum_of(squares) / width + norm.epsilon));
 
-  const float* weight = read_row<1>(norm.weight, 0);
+  const float* weight = norm.weight.empty() ? nullptr : read_row<1>(norm.weight, 0);
   const float* bias = norm.bias.empty() ? nullptr : read_row<2>(norm.bias, 0);
   for (Index i = 0; i < x.cols; i += kLanes) {
-    store(MulAdd(load(values + i) * inverse, load(weight + i), bias != nullptr ? load(bias + i) : splat(0)),
+    store(MulAdd(load(values + i) * inverse, weight != nullptr ? load(weight + i) : splat(1), bias != nullptr ? load(bias + i) : splat(0)),
           values + i);
   }
   write_row(values, y, row);
 }
 
-void activate(Activation function, DeviceView x, DeviceView y, Index row) {
-  const float* inputs = read_row<0>(x, row);
-  float* outputs = scratch<1>(y.cols);
-  const bool gated = x.cols > y.cols;
+void activate(Activation function, DeviceView x, DeviceView factors, DeviceView y, Index row) {
+  float* values = read_row<0>(x, row);
+  const float* gated = factors.empty() ? nullptr : read_row<1>(factors, row);
   for (Index i = 0; i < y.cols; i += kLanes) {
-    const Lanes activated = activation_of(function, load(inputs + i));
-    store(gated ? activated * load(inputs + y.cols + i) : activated, outputs + i);
+    const Lanes activated = activation_of(function, load(values + i));
+    store(gated != nullptr ? activated * load(gated + i) : activated, values + i);
   }
-  write_row(outputs, y, row);
+  write_row(values, y, row);
+}
+
+void gather_columns(DeviceView source, DeviceView order, DeviceView target, Index row) {
+  const float* values = read_row<0>(source, row);
+  const auto* from = order.at<std::int32_t>(0);
+  float* gathered = scratch<1>(target.cols);
+  for (Index j = 0; j < target.cols; ++j) gathered[j] = from[j] < 0 ? 0 : values[from[j]];
+  write_row(gathered, target, row);
+}
+
+void convolve(const Convolution& convolution, Index row) {
+  const Index channels = convolution.y.cols;
+  float* sums = convolution.bias.empty() ? scratch<0>(channels) : read_row<0>(convolution.bias, 0);
+  if (convolution.bias.empty()) std::fill_n(sums, channels + kLanes, 0.0F);
+  for (Index tap = 0; tap < convolution.weights.rows; ++tap) {
+    const float* values = read_row<1>(convolution.input(row, tap), 0);
+    const float* weights = read_row<2>(convolution.weights, tap);
+    for (Index i = 0; i < channels; i += kLanes)
+      store(MulAdd(load(values + i), load(weights + i), load(sums + i)), sums + i);
+  }
+  for (Index i = 0; i < channels; i += kLanes) store(activation_of(Activation::silu, load(sums + i)), sums + i);
+  write_row(sums, convolution.y, row);
+}
+
+/// sums += factor · values, in whole vectors.
+HWY_INLINE void add_times(const float* values, float factor, Index count, float* sums) {
+  for (Index i = 0; i < count; i += kLanes) store(MulAdd(load(values + i), splat(factor), load(sums + i)), sums + i);
+}
+
+HWY_INLINE void multiply_by(float factor, Index count, float* values) {
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(load(values + i) * splat(factor), values + i);
+  for (; i < count; ++i) values[i] *= factor;
+}
+
+void recur(const RecurrenceBlock& item) {
+  const Index size = item.states.cols;
+  const Index pitch = round_up(size, kLanes);
+  float* written = scratch<0>(item.length * pitch);
+  std::array<float, kRecurrenceBlock + kLanes> log_decays{};  // since each position, and so 0 for the current one
+  std::array<float, kRecurrenceBlock + kLanes> decays{};
+  float since_start = 0;
+  for (Index i = 0; i < item.length; ++i) {
+    const RecurrenceGates gates = gates_of(item, i);
+    since_start += gates.log_decay;
+    for (Index j = 0; j < i; ++j) log_decays[j] += gates.log_decay;
+    for (Index j = 0; j <= i; j += kLanes) store(exponential(load(&log_decays[j])), &decays[j]);
+    // Sᵀ times a query or a key, from the block's first state and the `count` writes since.
+    const auto recall = [&](Index row, Index count) HWY_ATTR {
+      float* sums = read_row<1>(item.recalled, row);
+      multiply_by(hn::GetLane(exponential(splat(since_start))), size, sums);
+      for (Index j = 0; j < count; ++j)
+        add_times(written + j * pitch, decays[j] * *item.similarities.at<float>(row, j), size, sums);
+      return sums;
+    };
+    const float* values = read_row<2>(item.values, i);
+    float* own = written + i * pitch;
+    std::copy_n(values, pitch, own);
+    if (!item.strengths.empty()) add_times(recall(item.length + i, i), -1, size, own);
+    multiply_by(gates.write, size, own);
+    float* y = recall(i, i + 1);
+    multiply_by(item.query_scale, size, y);
+    add_times(values, *item.constants.at<float>(kSkip), size, y);
+    write_row(y, item.y, i);
+  }
+  for (Index i = 0; i < item.length; ++i) {
+    multiply_by(decays[i], size, written + i * pitch);
+    write_row(written + i * pitch, item.writes, i);
+  }
+  for (Index row = 0; row < item.states.rows; ++row)
+    multiply_by(hn::GetLane(exponential(splat(since_start))), size, item.states.at<float>(row));
 }
 
 void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads, Index token) {
@@ -257,6 +328,9 @@ RowKernels row_table() {
           add_bias,
           normalize,
           activate,
+          gather_columns,
+          convolve,
+          recur,
           split_heads,
           softmax,
           sample,

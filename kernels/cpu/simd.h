@@ -17,7 +17,10 @@ struct RowKernels {
   void (*round_inputs)(const InputRounding& rounding, Index row);
   void (*add_bias)(DeviceView bias, DeviceView x, Index row);
   void (*normalize)(const Normalization& norm, DeviceView x, DeviceView y, Index row);
-  void (*activate)(Activation function, DeviceView x, DeviceView y, Index row);
+  void (*activate)(Activation function, DeviceView x, DeviceView factors, DeviceView y, Index row);
+  void (*gather_columns)(DeviceView source, DeviceView order, DeviceView target, Index row);
+  void (*convolve)(const Convolution& convolution, Index row);
+  void (*recur)(const RecurrenceBlock& item);
   void (*split_heads)(DeviceView qkv, DeviceView rotary, const Heads& heads, Index token);
   void (*softmax)(DeviceView x, float scale, const KeyMask& mask, DeviceView y, Index row);
   void (*sample)(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens, Index row);

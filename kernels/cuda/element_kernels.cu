@@ -121,11 +121,28 @@ void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x) {
   });
 }
 
-void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView y) {
-  for_each_bundle(stream, y, {x}, [=] __device__(Index row, auto cols) {
+void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView factors, DeviceView y) {
+  for_each_bundle(stream, y, {x, factors}, [=] __device__(Index row, auto cols) {
     auto values = each([&](float value) { return activation_of(function, value); }, load(x, row, cols));
-    if (x.cols > y.cols) values = each(times, values, load(x, row, cols + y.cols));
+    if (!factors.empty()) values = each(times, values, load(factors, row, cols));
     store(values, y, row, cols);
+  });
+}
+
+void gather_columns(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target) {
+  for_each_element(stream, target.rows, target.cols, [=] __device__(Index row, Index col) {
+    const Index from = *order.at<std::int32_t>(0, col);
+    store(from < 0 ? 0 : load(source, row, from), target, row, col);
+  });
+}
+
+void convolve(cudaStream_t stream, const Convolution& call) {
+  for_each_bundle(stream, call.y, {call.x, call.history, call.weights, call.bias}, [=] __device__(Index row, auto cols) {
+    decltype(load(call.bias, 0, cols)) sums{};
+    if (!call.bias.empty()) sums = load(call.bias, 0, cols);
+    for (Index tap = 0; tap < call.weights.rows; ++tap)
+      sums = each(MulAdd, load(call.input(row, tap), 0, cols), load(call.weights, tap, cols), sums);
+    store(each([](float sum) { return activation_of(Activation::silu, sum); }, sums), call.y, row, cols);
   });
 }
 

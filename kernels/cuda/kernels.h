@@ -18,11 +18,14 @@ void count_magnitudes(cudaStream_t stream, DeviceView x, DeviceView counts);
 void gather_rows(cudaStream_t stream, DeviceView table, DeviceView ids, DeviceView target);
 void add_rows(cudaStream_t stream, DeviceView source, DeviceView ids, DeviceView shares, DeviceView target);
 void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x);
-void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView y);
+void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView factors, DeviceView y);
+void gather_columns(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target);
+void convolve(cudaStream_t stream, const Convolution& convolution);
 void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const Heads& heads);
 void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y);
 
 void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y);
+void recur(cudaStream_t stream, const RecurrenceBlock& block);
 void round_inputs(cudaStream_t stream, const InputRounding& rounding);
 void softmax(cudaStream_t stream, DeviceView x, float scale, const KeyMask& mask, DeviceView y);
 void sample(cudaStream_t stream, DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens);

@@ -45,7 +45,8 @@ __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y)
   };
   for (Columns<Count> cols{threadIdx.x % Threads * Count}; cols.first < x.cols; cols.first += Index{Threads} * Count) {
     const auto bias = norm.bias.empty() ? Bundle<float, Count>{} : load(norm.bias, 0, cols);
-    store(each(normalized, load(x, row, cols), load(norm.weight, 0, cols), bias), y, row, cols);
+    const auto weight = norm.weight.empty() ? each([](float /*zero*/) { return 1.0F; }, bias) : load(norm.weight, 0, cols);
+    store(each(normalized, load(x, row, cols), weight, bias), y, row, cols);
   }
 }
 
@@ -54,6 +55,47 @@ void normalize_with(cudaStream_t stream, const Normalization& norm, DeviceView x
   const bool bundled = are_bundled({x, y, norm.weight, norm.bias});
   launch(stream, bundled ? normalize_kernel<Threads, kBundle> : normalize_kernel<Threads, 1>,
          ceil_div(x.rows, kBlock / Threads), kBlock, norm, x, y);
+}
+
+constexpr int kRecurThreads = 4 * kRecurrenceBlock;
+
+/// A block takes an item, and each thread some of its value channels, which do not meet.
+__global__ void recur_kernel(RecurrenceBlock block) {
+  constexpr int kMost = kRecurrenceBlock;
+  __shared__ RecurrenceGates gates[kMost];
+  __shared__ float from_start[kMost];
+  __shared__ float to_end[kMost];
+  __shared__ float weights[2 * kMost][kMost + 1];  // the similarities, decayed from the key's position to the row's
+  const RecurrenceBlock item = block.item(blockIdx.x);
+  const auto length = static_cast<int>(item.length);
+  const auto thread = static_cast<int>(threadIdx.x);
+  if (thread < length) gates[thread] = gates_of(item, thread);
+  __syncthreads();  // the gates
+  if (thread < item.rows_per_item()) {
+    const int position = thread % length;
+    float log_decay = 0;
+    for (int j = position; j >= 0; log_decay += gates[j--].log_decay) {
+      weights[thread][j] = expf(log_decay) * *item.similarities.at<float>(thread, j);
+      if (thread == length - 1) to_end[j] = expf(log_decay);
+    }
+    if (thread < length) from_start[position] = expf(log_decay);
+  }
+  __syncthreads();  // the decays
+  for (Index channel = thread; channel < item.states.cols; channel += kRecurThreads) {
+    float written[kMost];
+    const auto recall = [&](int row, int position, int count) {
+      float sum = from_start[position] * *item.recalled.at<float>(row, channel);
+      for (int j = 0; j < count; ++j) sum = fmaf(weights[row][j], written[j], sum);
+      return sum;
+    };
+    for (int i = 0; i < length; ++i) {
+      const float value = *item.values.at<float>(i, channel);
+      written[i] = gates[i].write * (item.strengths.empty() ? value : value - recall(length + i, i, i));
+      *item.y.at<float>(i, channel) = item.query_scale * recall(i, i, i + 1) + *item.constants.at<float>(kSkip) * value;
+      *item.writes.at<float>(i, channel) = to_end[i] * written[i];
+    }
+    for (Index row = 0; row < item.states.rows; ++row) *item.states.at<float>(row, channel) *= from_start[length - 1];
+  }
 }
 
 __global__ void round_inputs_kernel(InputRounding rounding) {
@@ -137,6 +179,10 @@ __global__ void score_kernel(DeviceView logits, DeviceView reference, DeviceView
 
 void normalize(cudaStream_t stream, const Normalization& norm, DeviceView x, DeviceView y) {
   (x.cols <= Index{kWarp} * kBundle ? normalize_with<kWarp> : normalize_with<kBlock>)(stream, norm, x, y);
+}
+
+void recur(cudaStream_t stream, const RecurrenceBlock& block) {
+  launch(stream, recur_kernel, block.items(), kRecurThreads, block);
 }
 
 void round_inputs(cudaStream_t stream, const InputRounding& rounding) {

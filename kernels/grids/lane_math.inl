@@ -28,8 +28,23 @@ GPTQ_LANE_FUNCTION Lanes activation_of(Activation function, Lanes x) {
   if (function == Activation::silu) return times_sigmoid(x, x);
   if (function == Activation::gelu) return gelu(x);
   if (function == Activation::relu) return IfThenElse(x < splat(0), splat(0), x);
+  if (function == Activation::squared_relu) return IfThenElse(x < splat(0), splat(0), x * x);
+  if (function == Activation::sigmoid) return times_sigmoid(splat(1), x);
   // (1 + tanh u) / 2 is the sigmoid of 2u.
   return times_sigmoid(x, splat(1.59576912F) * MulAdd(splat(0.044715F) * x, x * x, x));
+}
+
+/// What a recurrence does at one position: the logarithm of its state's decay, and the factor on what it writes.
+struct RecurrenceGates {
+  float log_decay;
+  float write;
+};
+
+GPTQ_LANE_FUNCTION RecurrenceGates gates_of(const RecurrenceBlock& item, Index position) {
+  const float raw = *item.steps.at<float>(position) + *item.constants.at<float>(kStepBias);
+  const float step = fmaxf(raw, 0) + log1pf(expf(-fabsf(raw)));
+  return {-step * expf(*item.constants.at<float>(kLogRate)),
+          item.strengths.empty() ? step : 1 / (1 + expf(-*item.strengths.at<float>(position)))};
 }
 
 /// The levels of one group: scale · (lowest, lowest + 1, ..., lowest + the top code).

@@ -138,8 +138,21 @@ void RehearsalBackend::normalize(const Normalization& norm, DeviceView x, Device
   list("normalize", y, {number(norm.kind)}, probes::normalize, norm, x, y);
 }
 
-void RehearsalBackend::activate(Activation function, DeviceView x, DeviceView y) {
-  list("activate", y, {number(function), x.cols / std::max<Index>(y.cols, 1)}, probes::activate, function, x, y);
+void RehearsalBackend::activate(Activation function, DeviceView x, DeviceView factors, DeviceView y) {
+  list("activate", y, {number(function)}, probes::activate, function, x, factors, y);
+}
+
+void RehearsalBackend::gather_columns(DeviceView source, DeviceView order, DeviceView target) {
+  list("gather_columns", target, {}, probes::gather_columns, source, order, target);
+}
+
+void RehearsalBackend::convolve(const Convolution& convolution) {
+  list("convolve", convolution.y, {}, probes::convolve, convolution);
+}
+
+void RehearsalBackend::recur(const RecurrenceBlock& block) {
+  flops_ += static_cast<double>(block.recalled.size() * block.length);
+  list("recur", block.writes, {}, probes::recur, block);
 }
 
 void RehearsalBackend::split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) {

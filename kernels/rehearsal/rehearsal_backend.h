@@ -44,7 +44,10 @@ class RehearsalBackend final : public Backend {
   void add_rows(DeviceView source, DeviceView ids, DeviceView shares, DeviceView target) override;
   void add_bias(DeviceView bias, DeviceView x) override;
   void normalize(const Normalization& norm, DeviceView x, DeviceView y) override;
-  void activate(Activation function, DeviceView x, DeviceView y) override;
+  void activate(Activation function, DeviceView x, DeviceView factors, DeviceView y) override;
+  void gather_columns(DeviceView source, DeviceView order, DeviceView target) override;
+  void convolve(const Convolution& convolution) override;
+  void recur(const RecurrenceBlock& block) override;
   void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) override;
   void merge_heads(const Heads& heads, DeviceView y) override;
   void attend(const Attending& call) override;

@@ -14,6 +14,10 @@ Architecture Architecture::as_language_model() const {
   return model;
 }
 
+bool Architecture::is_causal() const {
+  return std::ranges::none_of(branches<Attention>(), &Attention::bidirectional);
+}
+
 void Architecture::change_layers(const std::function<bool(Index)>& applies,
                                  const std::function<void(LayerKind&)>& change) {
   if (layers > kMostLayers) return;  // `describe` refuses it
@@ -47,11 +51,14 @@ Router Architecture::largest_router() const {
 
 const Mlp& Architecture::mlp_of(const Stage& stage) const {
   const Experts* experts = std::get_if<Experts>(&branch_of(stage));
-  return experts != nullptr ? experts->each : std::get<Mlp>(branch_of(stage));
+  if (experts == nullptr) return std::get<Mlp>(branch_of(stage));
+  return stage.is_shared ? experts->shared.value() : experts->each;
 }
 
 const Modules& Architecture::modules_of(const Stage& stage) const {
-  return std::holds_alternative<Attention>(branch_of(stage)) ? attention_of(stage).modules : mlp_of(stage).modules;
+  if (const auto* attention = std::get_if<Attention>(&branch_of(stage))) return attention->modules;
+  if (const auto* recurrent = std::get_if<Recurrent>(&branch_of(stage))) return recurrent->modules;
+  return mlp_of(stage).modules;
 }
 
 std::generator<const Stage&> Architecture::all_stages() const {
@@ -71,6 +78,25 @@ std::vector<Stage> Architecture::distinct_stages() const {
 
 std::string Architecture::prefix(Index layer) const {
   return layer == layers ? "" : fmt::format("{}.{}.", names.layers, layer);
+}
+
+bool Architecture::is_in_layers(const std::string& tensor) const {
+  const auto is_in = [&](Index layer) { return tensor.starts_with(fmt::format("{}.{}.", names.layers, layer)); };
+  return tensor.starts_with(names.layers + '.') &&
+         std::ranges::none_of(std::views::iota(layers, layers + prediction_layers), is_in);
+}
+
+std::vector<std::string> Architecture::float_modules() const {
+  std::set<std::string> modules(std::from_range, names.towers);
+  for (Index layer = layers; layer < layers + prediction_layers; ++layer) modules.insert(fmt::format("layers.{}.", layer));
+  if (std::ranges::any_of(branches<Attention>(), &Attention::has_indexer)) modules.insert("self_attn.indexer");
+  if (std::ranges::distance(branches<Recurrent>()) > 0) modules.insert("mtp.");  // where hybrids keep prediction layers
+  for (const Recurrent& recurrent : branches<Recurrent>()) {
+    for (const Linear& linear : recurrent.modules.float_in) modules.insert(linear.name);
+  }
+  if (streams > 1) modules.insert("hyper_connection");
+  if (layer_inputs.width > 0) modules.insert(layer_inputs.projection.substr(names.base.size()));
+  return {std::from_range, modules};
 }
 
 }  // namespace gptq

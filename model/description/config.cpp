@@ -24,6 +24,10 @@ Index Config::size(const std::string& key, std::optional<Index> otherwise) const
              [](const OrderedJson& value) { return value.is_number_integer() && value >= 1 && value <= 1 << 24; });
 }
 
+Index Config::count(const std::string& key, Index otherwise) const {
+  return has(key) && values_[key] == 0 ? 0 : size(key, otherwise);
+}
+
 double Config::positive(const std::string& key, std::optional<double> otherwise) const {
   return get(key, otherwise, "a positive number",
              [](const OrderedJson& value) { return value.is_number() && value > 0; });

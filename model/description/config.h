@@ -19,6 +19,8 @@ class Config {
 
   /// A whole number from 1 to 2^24.
   [[nodiscard]] Index size(const std::string& key, std::optional<Index> otherwise = {}) const;
+  /// A whole number from 0 to 2^24.
+  [[nodiscard]] Index count(const std::string& key, Index otherwise) const;
   [[nodiscard]] double positive(const std::string& key, std::optional<double> otherwise = {}) const;
   [[nodiscard]] bool flag(const std::string& key, bool otherwise) const;
   [[nodiscard]] std::string text(const std::string& key, const std::optional<std::string>& otherwise = {}) const;

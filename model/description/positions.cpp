@@ -52,7 +52,10 @@ void refuse_unknown_keys(const Config& rope) {
                                                 "original_max_position_embeddings",
                                                 "partial_rotary_factor",
                                                 "short_factor",
-                                                "long_factor"};
+                                                "long_factor", "mscale", "mscale_all_dim", "llama_4_scaling_beta",
+      "max_position_embeddings",
+      // On text, the axes of multimodal RoPE are all the same.
+      "mrope_section", "mrope_interleaved", "interleaved"};
   for (const auto& item : rope.values().items()) {
     if (!known_keys.contains(item.key())) rope.refuse_unless(item.key(), 0);
   }
@@ -72,6 +75,27 @@ void apply_short_factors(const Config& rope, double trained_length, Rotary& rota
   rotary.longest = std::min(rotary.longest, static_cast<Index>(trained_length));
 }
 
+Config rope_of(const Config& config) {
+  return config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
+/// Zero where the key is absent.
+double yarn_weight(const Config& rope, const char* key) {
+  return rope.values().value(key, OrderedJson()) == 0 ? 0 : rope.positive(key, 0);
+}
+
+double yarn_magnitude(const Config& rope, double weight) {
+  return 1 + 0.1 * weight * std::log(std::max(rope.positive("factor", 1), 1.0));
+}
+
+double yarn_amplitude(const Config& rope) {
+  const double own = yarn_weight(rope, "mscale");
+  const double of_scores = yarn_weight(rope, "mscale_all_dim");
+  return rope.positive("attention_factor", own > 0 && of_scores > 0
+                                               ? yarn_magnitude(rope, own) / yarn_magnitude(rope, of_scores)
+                                               : yarn_magnitude(rope, 1));
+}
+
 void round_to_bf16(HostView values) {
   const HostMatrix narrow = host_matrix(DType::bf16, values.rows, values.cols);
   convert(values, narrow);
@@ -81,17 +105,20 @@ void round_to_bf16(HostView values) {
 }  // namespace
 
 Rotary read_rotary(const Config& config, Index whole_head, Index context) {
-  const Config rope = config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const Config rope = rope_of(config);
   refuse_unknown_keys(rope);
   const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.text(type_key, "default");
+  const std::string type = rope.text(type_key, "default") == "mrope" ? "default" : rope.text(type_key, "default");
   const double theta = rope.positive("rope_theta", config.positive("rope_theta", 10000));
   const std::string trained_key = "original_max_position_embeddings";
   const auto trained_length = static_cast<double>(config.size(trained_key, rope.size(trained_key, context)));
 
   const double part = rope.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1));
   if (part > 1) config.refuse("partial_rotary_factor", "but cannot be above 1");
-  const auto head_size = static_cast<Index>(part * static_cast<double>(whole_head));
+  const auto turned = static_cast<Index>(part * static_cast<double>(whole_head));
+  // The pairs of proportional RoPE span the whole head, and the last ones stand still.
+  const bool is_proportional = type == "proportional";
+  const Index head_size = is_proportional ? whole_head : turned;
   if (head_size % 2 != 0 || head_size == 0)
     throw InputError("{}: RoPE would turn {} elements of a head, but must turn an even number", config.source(),
                      head_size);
@@ -105,19 +132,27 @@ Rotary read_rotary(const Config& config, Index whole_head, Index context) {
     stretch = llama3_stretch(rope, trained_length);
   } else if (type == "yarn") {
     stretch = yarn_stretch(rope, trained_length, theta, static_cast<double>(head_size));
-    rotary.amplitude = static_cast<float>(rope.positive("attention_factor", 1 + 0.1 * std::log(std::max(factor, 1.0))));
-  } else if (type != "default" && type != "dynamic" && type != "linear" && !is_long) {
-    rope.refuse(type_key, "which is not implemented. These are: default, linear, dynamic, llama3, yarn, longrope.");
+    rotary.amplitude = static_cast<float>(yarn_amplitude(rope));
+  } else if (type != "default" && type != "dynamic" && type != "linear" && !is_long && !is_proportional) {
+    rope.refuse(type_key, "which is not implemented. These are: default, linear, dynamic, llama3, yarn, longrope, proportional.");
   }
-  if (type != "default" && !is_long && !rope.has("factor")) rope.refuse("factor", "but this kind of scaling needs it");
+  if (type != "default" && !is_long && !is_proportional && !rope.has("factor")) rope.refuse("factor", "but this kind of scaling needs it");
 
   for (Index i = 0; i < head_size / 2; ++i) {
-    const double frequency = std::pow(theta, -2.0 * static_cast<double>(i) / static_cast<double>(head_size));
+    const double frequency = i >= turned / 2 ? 0 : std::pow(theta, -2.0 * static_cast<double>(i) / static_cast<double>(head_size));
     const double share = std::clamp(stretch(i, frequency), 0.0, 1.0);
     rotary.frequencies.push_back(static_cast<float>(std::lerp(frequency, frequency / factor, share)));
   }
   if (is_long) apply_short_factors(rope, trained_length, rotary);
+  // Past the first context, Llama 4's scaling makes the queries grow. We stay below that.
+  if (yarn_weight(rope, "llama_4_scaling_beta") > 0) rotary.longest = std::min(context, static_cast<Index>(trained_length));
   return rotary;
+}
+
+float yarn_score_factor(const Config& config) {
+  const Config rope = rope_of(config);
+  if (rope.text("rope_type", rope.text("type", "default")) == "default") return 1;
+  return static_cast<float>(std::pow(yarn_magnitude(rope, yarn_weight(rope, "mscale_all_dim")), 2));
 }
 
 HostMatrix rotary_table(const Rotary& rotary, Index positions) {

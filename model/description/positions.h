@@ -28,6 +28,9 @@ struct RelativeBias {
 /// RoPE as `rope_theta` with `rope_scaling`, or `rope_parameters`, describes it.
 Rotary read_rotary(const Config& config, Index whole_head, Index context);
 
+/// The factor by which DeepSeek's kind of YaRN scales the attention scores.
+float yarn_score_factor(const Config& config);
+
 /// f32 [positions, 2 · pairs]: each position's cosines, then its sines.
 HostMatrix rotary_table(const Rotary& rotary, Index positions);
 

@@ -17,9 +17,17 @@ inline Normalization normalization(const Architecture::Norm& norm, const Stage& 
           norm.kind == NormKind::layer ? part_of(vectors, stage, bias) : DeviceView{}};
 }
 
+inline void scale_by(Backend& backend, DeviceView x, float factor) {
+  if (factor != 1) backend.blend({.a = x, .b = x, .factor = factor - 1, .target = x});
+}
+
+inline DType float_type_of(const Stage& stage, WeightLayout layout) {
+  return stage.keeps_f32 ? DType::f32 : layout.type;
+}
+
 inline Index matrix_bytes(const Stage& stage, WeightLayout layout) {
   return layout.grid ? HostPacked::bytes(*layout.grid, stage.inputs, stage.outputs())
-                     : stage.inputs * stage.outputs() * size_of(layout.type);
+                     : stage.inputs * stage.outputs() * size_of(float_type_of(stage, layout));
 }
 
 /// A stage's tensors as they travel between disks and devices: two flat blocks, and what lies where in them.
@@ -43,10 +51,14 @@ struct StageTensors {
   }
 
   [[nodiscard]] View<S> part(std::string_view which) const { return part_of<S>(vectors, stage, which); }
+  /// The weights of Modules::float_in, [outputs, inputs].
+  [[nodiscard]] View<S> float_weights() const {
+    return part(kFloatWeights).reshaped(stage.part(kFloatWeights).size() / stage.inputs, stage.inputs);
+  }
   [[nodiscard]] View<S> matrix() const { return block.reshaped(1, matrix_bytes(stage, layout)); }
 
   /// The weights as floats, [outputs, inputs]. The channel scales are already in them.
-  [[nodiscard]] View<S> dense() const { return {block.data, layout.type, stage.outputs(), stage.inputs, stage.inputs}; }
+  [[nodiscard]] View<S> dense() const { return {block.data, float_type_of(stage, layout), stage.outputs(), stage.inputs, stage.inputs}; }
   [[nodiscard]] Packed<S> packed() const {
     Packed<S> parts = Packed<S>::within(block, layout.grid.value(), stage.inputs, stage.outputs());
     parts.channel_scales = part(kChannelScales);

@@ -3,16 +3,13 @@
 #include "model/families/families.h"
 
 namespace gptq {
-namespace {
 
-/// Every `period`th layer has no window.
 Architecture describe_gemma(const Config& config, Index period) {
   const Config full = with_defaults(config, {{"num_attention_heads", 8},
                                              {"num_key_value_heads", 4},
                                              {"head_dim", 256},
                                              {"sliding_window", 4096},
                                              {"tie_word_embeddings", true}});
-  full.refuse_unless("use_bidirectional_attention", false);
   Architecture model = describe_llama(full);
   model.input.scale = std::sqrt(static_cast<float>(model.hidden));
   model.norm.weight_offset = 1;
@@ -28,11 +25,17 @@ Architecture describe_gemma(const Config& config, Index period) {
   return model;
 }
 
-}  // namespace
+void make_bidirectional(Architecture& model) {
+  for (Attention& attention : model.branches<Attention>()) {
+    attention.bidirectional = true;
+    if (attention.window > 0) attention.window = attention.window / 2 + 1;
+  }
+}
 
 Architecture describe_gemma2(const Config& config) {
   const Config full = with_defaults(
       config, {{"max_position_embeddings", 8192}, {"final_logit_softcapping", 30}, {"attn_logit_softcapping", 50}});
+  full.refuse_unless("use_bidirectional_attention", false);
   Architecture model = describe_gemma(full, 2);
   for (Attention& attention : model.branches<Attention>())
     attention.score_cap = static_cast<float>(full.positive("attn_logit_softcapping", 0));
@@ -41,33 +44,18 @@ Architecture describe_gemma2(const Config& config) {
 
 Architecture describe_gemma3_text(const Config& config) {
   config.refuse_unless("attn_logit_softcapping", nullptr);
-  // Each kind of layer has its own RoPE. The old spelling has the one at the top, and only a theta for the other.
-  const Config kinds = config.object("rope_parameters");
-  OrderedJson global =
-      with_defaults(config, {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}})
-          .values();
-  global["rope_parameters"] = kinds.object("full_attention").values();
-  const OrderedJson local{{"rope_theta", config.positive("rope_local_base_freq", 1e4)},
-                          {"rope_parameters", kinds.object("sliding_attention").values()}};
-  if (kinds.has("rope_type")) config.refuse("rope_parameters", "but must be given for each kind of layer");
-
-  Architecture model = describe_gemma({global, config.source()}, config.size("sliding_window_pattern", 6));
+  const Config full = with_defaults(config, {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}});
+  Architecture model = describe_gemma(without_rope(full), config.size("sliding_window_pattern", 6));
+  // The old spelling has the RoPE of the layers with no window at the top, and only a theta for the others.
+  const OrderedJson local{{"rope_theta", config.positive("rope_local_base_freq", 1e4)}};
   for (Attention& attention : model.branches<Attention>()) {
-    if (attention.window > 0)
-      attention.rotary = read_rotary({local, config.source()}, attention.heads.head_size, model.context);
+    const bool has_window = attention.window > 0;
+    attention.rotary = read_rotary_of_kind(config, has_window ? "sliding_attention" : "full_attention", has_window ? local : full.values(),
+                                           attention.heads.head_size, model.context);
     attention.query_norm = "self_attn.q_norm";
     attention.key_norm = "self_attn.k_norm";
   }
-  return model;
-}
-
-// The vision tower is carried over.
-Architecture describe_gemma3(const Config& config) {
-  Architecture model = describe_gemma3_text(config.object("text_config"));
-  for (std::string* name : {&model.names.embedding, &model.names.layers, &model.names.final_norm, &model.names.head})
-    name->insert(0, "language_model.");
-  model.names.base.clear();
-  model.names.towers = {"vision_tower", "multi_modal_projector"};
+  if (config.flag("use_bidirectional_attention", false)) make_bidirectional(model);
   return model;
 }
 

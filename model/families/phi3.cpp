@@ -9,7 +9,7 @@ Architecture describe_phi3(const Config& config) {
   Attention& attention = only<Attention>(model);
   attention.modules.in = {{"self_attn.qkv_proj", attention.heads.width()}};
   only<Mlp>(model).modules.in = {{"mlp.gate_up_proj", 2 * full.size("intermediate_size")}};
-  add_window(model, full, [](Index /*layer*/) { return true; });
+  add_window(model, full, every_layer);
   return model;
 }
 

@@ -23,20 +23,40 @@ Architecture describe_qwen3(const Config& config) {
   return model;
 }
 
+Experts read_qwen_experts(const Config& config, Architecture& model) {
+  const Index count = config.size("num_experts", config.size("num_local_experts", 128));
+  const Index chosen = config.size("num_experts_per_tok", 8);
+  const bool renormalizes = config.flag("norm_topk_prob", false);
+  const Index inner = config.size("moe_intermediate_size");
+  return experts_like_mlp(model, {"mlp.gate", count, chosen, renormalizes}, "mlp.experts", inner);
+}
+
+std::function<bool(Index)> read_qwen_sparse_layers(const Config& config) {
+  return [dense = read_numbers(config, "mlp_only_layers"), step = config.size("decoder_sparse_step", 1)](Index layer) {
+    return (layer + 1) % step == 0 && !std::ranges::contains(dense, layer);
+  };
+}
+
 Architecture describe_qwen3_moe(const Config& config) {
   config.refuse_unless("use_sliding_window", false);
   Architecture model = describe_qwen3(
       with_defaults(config, {{"head_dim", config.size("hidden_size") / config.size("num_attention_heads")}}));
-  const Index count = config.size("num_experts", config.size("num_local_experts", 128));
-  const Index chosen = config.size("num_experts_per_tok", 8);
-  const bool renormalizes = config.flag("norm_topk_prob", false);
-  const std::vector<Index> dense = read_numbers(config, "mlp_only_layers");
-  const Index step = config.size("decoder_sparse_step", 1);
-  const Index inner = config.size("moe_intermediate_size");
-  use_experts(model, {"mlp.gate", count, chosen, renormalizes}, inner,
-              {"mlp.experts.{}.gate_proj", "mlp.experts.{}.up_proj", "mlp.experts.{}.down_proj"},
-              [&](Index layer) { return (layer + 1) % step == 0 && !std::ranges::contains(dense, layer); });
+  use_experts(model, read_qwen_experts(config, model), read_qwen_sparse_layers(config));
   return model;
+}
+
+Architecture describe_qwen2_vl_text(const Config& config) {
+  return describe_qwen2(with_defaults(config, {{"rms_norm_eps", 1e-5}, {"rope_theta", 1e6}, {"max_window_layers", 80}}));
+}
+
+Architecture describe_qwen3_vl_text(const Config& config) {
+  return describe_qwen3(with_defaults(config, {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}}));
+}
+
+Architecture describe_qwen3_vl_moe_text(const Config& config) {
+  OrderedJson values = with_defaults(config, {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}}).values();
+  values["norm_topk_prob"] = true;  // whatever the config says
+  return describe_qwen3_moe({values, config.source()});
 }
 
 }  // namespace gptq

@@ -3,16 +3,9 @@
 #include <map>
 
 #include "model/description/stage_tensors.h"
+#include "model/forward/run.h"
 
 namespace gptq {
-
-/// Sequences of one length, one after another.
-struct Run {
-  Index sequences = 0;
-  Index length = 0;
-
-  [[nodiscard]] Index tokens() const { return sequences * length; }
-};
 
 /// One layer's keys and values for a batch of sequences that grow together.
 struct KvCache {
@@ -30,17 +23,26 @@ class AttentionPass {
 
   [[nodiscard]] KvCache make_cache(const Stage& stage, DType type, Index sequences, Index capacity) const;
 
-  /// qkv: [tokens, heads.width()], y: [tokens, heads * head_size]. The tokens continue the cache, and are added to it.
-  void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, Run run, KvCache& cache, DeviceView y) const;
+  /// The columns that `attend` needs after those of the stage's product.
+  [[nodiscard]] Index spare_columns(const Stage& stage) const;
+
+  /// `source` and `target` are whole rows of the stage's buffers. The tokens continue the cache, and are added to it.
+  void attend(const Stage& stage, DeviceView vectors, DeviceView product, DeviceView source, Run run, KvCache& cache,
+              DeviceView target) const;
 
  private:
-  /// The tables of a position encoding, with a row or column for each position. Each is empty if the attention has no
-  /// such encoding.
+  /// Each is empty if the attention has no use for it.
   struct Tables {
     DeviceMatrix rotary;
     DeviceMatrix alibi;
+    /// Where the columns of the queries, keys and values are, if the linears do not give them as HeadLayout says.
+    DeviceMatrix order;
+    /// Where the gates are in the product, or in latent attention the outputs among their padding.
+    DeviceMatrix output_order;
   };
 
+  /// The queries, keys and values in the attention's HeadLayout. `room` receives the memory, if any is needed.
+  DeviceView arrange(const Stage& stage, DeviceView product, DeviceView source, DeviceMatrix& room) const;
   void normalize_heads(const Stage& stage, DeviceView vectors, DeviceView qkv) const;
   [[nodiscard]] DeviceMatrix bias_by_distance(const Attention& attention, DeviceView table, Index length) const;
 

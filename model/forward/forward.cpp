@@ -1,5 +1,9 @@
 #include "model/forward/forward.h"
 
+#include <cmath>
+
+#include "model/forward/hyper_connection.h"
+
 namespace gptq {
 
 namespace {
@@ -56,13 +60,26 @@ StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute)
 }
 
 Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest, Precision precision)
-    : backend_(backend), model_(model), compute_(compute), precision_(precision), attention_(backend, model, longest) {}
+    : backend_(backend), model_(model), compute_(compute), precision_(precision), attention_(backend, model, longest), recurrent_(backend, model) {}
+
+MixerCache Forward::make_cache(const Stage& stage, Index sequences, Index capacity) const {
+  if (stage.then == Then::attend) return {.attention = attention_.make_cache(stage, compute_, sequences, capacity)};
+  if (stage.then == Then::recur) return {.recurrent = recurrent_.make_cache(stage, compute_, sequences)};
+  return {};
+}
 
 DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source,
                           DeviceMatrix& normed) const {
-  if (stage.source != kResidual) return source;
+  const DeviceView rows = source;
+  source = rows.col_block({stage.first_input, stage.first_input + (stage.source == kResidual ? model_.hidden : stage.inputs)});
+  if (stage.source != kResidual && stage.after != Then::pass_on) return source;
   normed = backend_.allocate_operand(compute_, source.rows, stage.inputs);
-  if (const DeviceView projection = part_of(weights.vectors, stage, kProjection); !projection.empty()) {
+  if (stage.after == Then::pass_on) {
+    constexpr float kLatentEpsilon = 1e-6F;  // in transformers, whatever the config says
+    backend_.normalize({NormKind::rms, kLatentEpsilon, part_of(weights.vectors, stage, kNormWeight)}, source, normed);
+  } else if (model_.streams > 1) {
+    read_streams(backend_, model_, stage, weights.vectors, rows, normed);
+  } else if (const DeviceView projection = part_of(weights.vectors, stage, kProjection); !projection.empty()) {
     const DeviceMatrix narrow = backend_.allocate_operand(DType::f32, source.rows, stage.inputs);
     backend_.multiply(
         {.a = source, .b = projection.reshaped(stage.inputs, source.cols), .c = narrow, .transpose_b = true});
@@ -84,30 +101,78 @@ DeviceView Forward::rounded(const Stage& stage, const StageWeights& weights, Dev
 }
 
 void Forward::run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
-                  DeviceView target, KvCache* cache) const {
+                  DeviceView target, MixerCache* cache) const {
   DeviceMatrix normed;
-  const DeviceView x = rounded(stage, weights, input(stage, weights, source, normed), normed);
+  const DeviceView exact = input(stage, weights, source, normed);
+  const DeviceMatrix float_product = multiply_floats(stage, weights.vectors, exact);
+  const DeviceView x = rounded(stage, weights, exact, normed);
   if (stage.linears.empty()) return backend_.copy(x, target);
   if (stage.then == Then::add_to_residual && !stage.is_expert()) return close(stage, weights, x, target);
+  if (stage.then == Then::pass_on) target = target.col_block({stage.first_result, stage.first_result + stage.outputs()});
 
   // The product goes straight to the target wherever it has the target's shape.
-  const DeviceMatrix own =
-      stage.outputs() == target.cols ? DeviceMatrix{} : backend_.allocate_operand(compute_, x.rows, stage.outputs());
+  const bool mixes = stage.then == Then::attend || stage.then == Then::recur;
+  const Index width = stage.outputs() + (stage.then == Then::attend ? attention_.spare_columns(stage) : 0);
+  const DeviceMatrix own = width == target.cols && !mixes ? DeviceMatrix{} : backend_.allocate_operand(compute_, x.rows, width);
   const DeviceView product = own.empty() ? target : own.top(x.rows);
-  multiply(stage, weights, x, product, Update::assign);
-  if (stage.then == Then::attend) attend(stage, weights.vectors, product, runs, target, cache);
-  if (stage.then == Then::activate) {
-    backend_.activate(model_.mlp_of(stage).activation, product, target);
-    note(target);
+  multiply(stage, weights, x, product.col_block({0, stage.outputs()}), Update::assign);
+
+  Range rows;
+  for (const Run run : mixes ? runs : std::span<const Run>()) {
+    rows = {rows.end, rows.end + run.tokens()};
+    MixerCache fresh = cache == nullptr ? make_cache(stage, run.sequences, run.length) : MixerCache{};
+    MixerCache& used = cache == nullptr ? fresh : *cache;
+    if (stage.then == Then::attend) {
+      attention_.attend(stage, weights.vectors, product.row_block(rows), source.row_block(rows), run, used.attention, target.row_block(rows));
+    } else {
+      recurrent_.recur(stage, weights.vectors, product.row_block(rows), float_product.row_block(rows), run, used.recurrent, target.row_block(rows));
+    }
   }
-  if (stage.then == Then::keep && model_.gives_logits() && model_.logit_cap > 0)
-    backend_.blend({.a = product, .cap = model_.logit_cap, .target = product});
+  if (stage.then == Then::activate) activate(stage, product, source, target);
+  if (stage.then == Then::keep && model_.gives_logits()) {
+    scale_by(backend_, product, model_.logit_scale);
+    if (model_.logit_cap > 0) backend_.blend({.a = product, .cap = model_.logit_cap, .target = product});
+  }
 }
 
-std::vector<float> Forward::router_logits(const Stage& stage, const StageWeights& weights, DeviceView x) const {
+void Forward::activate(const Stage& stage, DeviceView product, DeviceView source, DeviceView target) const {
+  const Mlp& mlp = model_.mlp_of(stage);
+  const DeviceView factors = mlp.gates_layer_input ? source.col_block(model_.layer_inputs.columns_of(stage.layer))
+                                                   : product.col_block({target.cols, product.cols});
+  backend_.activate(mlp.activation, product.col_block({0, target.cols}), factors, target);
+  note(target);
+}
+
+DeviceMatrix Forward::multiply_floats(const Stage& stage, DeviceView vectors, DeviceView x) const {
+  const DeviceView stored = part_of(vectors, stage, kFloatWeights);
+  if (stored.empty()) return {};
+  const DeviceMatrix matrix = backend_.allocate(x.type, stored.cols / stage.inputs, stage.inputs);
+  backend_.copy(stored.reshaped(matrix.rows, matrix.cols), matrix);
+  DeviceMatrix product = backend_.allocate(DType::f32, x.rows, matrix.rows);
+  backend_.multiply({.a = x, .b = matrix, .c = product, .transpose_b = true});
+  return product;
+}
+
+void Forward::route(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceView target,
+                    Routing& routing) const {
+  DeviceMatrix x;
+  backend_.copy(input(stage, weights, source, x), target);
+  if (const DeviceView own = part_of(weights.vectors, stage, kRouterNorm); !own.empty()) {
+    backend_.normalize({NormKind::rms, model_.norm.epsilon, own}, source.col_block({0, model_.hidden}), x);
+    scale_by(backend_, x, 1 / std::sqrt(static_cast<float>(model_.hidden)));
+  }
   const DeviceMatrix logits = backend_.allocate(DType::f32, x.rows, stage.outputs());
   multiply(stage, weights, x, logits, Update::assign);
-  return backend_.values_of(logits);
+  const auto values_of = [&](std::string_view part) {
+    return stage.part(part).size() > 0 ? backend_.values_of(part_of(weights.vectors, stage, part)) : std::vector<float>{};
+  };
+  routing.add(backend_.values_of(logits), values_of(kChoiceBias), values_of(kExpertScales));
+}
+
+void Forward::join_experts(const Stage& stage, const StageWeights& weights, DeviceView residual) const {
+  const DeviceView sum = residual.col_block(model_.experts_of(stage).sum_columns);
+  add_to_streams(backend_, model_, stage, weights.vectors, sum, residual);
+  backend_.zero(sum);
 }
 
 void Forward::multiply(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView product,
@@ -121,30 +186,31 @@ void Forward::multiply(const Stage& stage, const StageWeights& weights, DeviceVi
   if (stage.layer < model_.layers) note(product);
 }
 
-void Forward::close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView residual) const {
-  if (stage.closing_norm.empty()) return multiply(stage, weights, x, residual, Update::add);
-  const Normalization norm = normalization(model_.norm, stage, weights.vectors, kClosingWeight, kClosingBias);
-  if (model_.modules_of(stage).closing == Closing::residual) {
+void Forward::close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView rows) const {
+  const DeviceView residual = rows.col_block({0, model_.hidden});
+  const auto norm = [&](std::string_view weight, std::string_view bias = {}) {
+    return normalization(model_.norm, stage, weights.vectors, weight, bias);
+  };
+  const bool has_norm = !stage.closing_norm.empty();
+  if (model_.adds_plainly(stage) && model_.branch_scale == 1) {
     multiply(stage, weights, x, residual, Update::add);
-    return backend_.normalize(norm, residual, residual);
+    if (has_norm) backend_.normalize(norm(kClosingWeight, kClosingBias), residual, residual);
+    return;
   }
   const DeviceMatrix branch = backend_.allocate_operand(DType::f32, residual.rows, residual.cols);
   multiply(stage, weights, x, branch, Update::assign);
-  backend_.normalize(norm, branch, branch);
-  backend_.blend({.a = residual, .b = branch, .target = residual});
-  note(residual);
-}
-
-void Forward::attend(const Stage& stage, DeviceView vectors, DeviceView qkv, std::span<const Run> runs,
-                     DeviceView target, KvCache* cache) const {
-  Index first = 0;
-  for (const Run run : runs) {
-    const Range rows{first, first + run.tokens()};
-    KvCache fresh = cache == nullptr ? make_cache(stage, run.sequences, run.length) : KvCache{};
-    attention_.attend(stage, vectors, qkv.row_block(rows), run, cache == nullptr ? fresh : *cache,
-                      target.row_block(rows));
-    first = rows.end;
+  if (model_.streams > 1) return add_to_streams(backend_, model_, stage, weights.vectors, branch, rows);
+  if (stage.part(kOwnNorm).size() > 0) {
+    const DeviceView sum = rows.col_block(model_.mlp_of(stage).joining.value().sum_columns);
+    backend_.normalize(norm(kOwnNorm), branch, branch);
+    backend_.normalize(norm(kExpertsNorm), sum, sum);
+    backend_.blend({.a = branch, .b = sum, .target = branch});
+    backend_.zero(sum);
   }
+  if (has_norm) backend_.normalize(norm(kClosingWeight, kClosingBias), branch, branch);
+  backend_.blend({.a = residual, .b = branch, .factor = model_.branch_scale,
+                  .column_scales = part_of(weights.vectors, stage, kLayerScale), .target = residual});
+  note(residual);
 }
 
 }  // namespace gptq

@@ -5,6 +5,8 @@
 #include "model/description/stage_tensors.h"
 #include "model/forward/attention.h"
 #include "model/forward/float16_range.h"
+#include "model/forward/recurrent.h"
+#include "model/forward/routing.h"
 
 namespace gptq {
 
@@ -28,6 +30,12 @@ StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute)
 /// Prepares a stage for running a few tokens at a time, in f32. The weights take no more room than in their files.
 StageWeights keep_as_stored(Backend& backend, const DeviceStage& tensors);
 
+/// What a stage remembers of earlier tokens. Only the part for its own kind of mixer is used.
+struct MixerCache {
+  KvCache attention;
+  RecurrentCache recurrent;
+};
+
 /// The forward pass of every architecture, one stage on one chunk of tokens at a time.
 /// The residual stream and logits are f32; everything between stages has the compute type.
 class Forward {
@@ -38,9 +46,7 @@ class Forward {
 
   [[nodiscard]] DType compute_type() const { return compute_; }
   [[nodiscard]] Precision precision() const { return precision_; }
-  [[nodiscard]] KvCache make_cache(const Stage& stage, Index sequences, Index capacity) const {
-    return attention_.make_cache(stage, compute_, sequences, capacity);
-  }
+  [[nodiscard]] MixerCache make_cache(const Stage& stage, Index sequences, Index capacity) const;
 
   /// From now on, `range` is shown what the layers compute.
   void watch_range(Float16Range* range) { range_ = range; }
@@ -52,26 +58,34 @@ class Forward {
   DeviceView rounded(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceMatrix& room) const;
 
   /// Runs any stage but a router. Without a cache, `runs` are whole sequences. With one, they are a single run that
-  /// continues it. An expert's last stage assigns its product to the target, where others add to it.
+  /// continues it. `source` and `target` are whole rows of the stage's buffers, except that an expert's last stage
+  /// assigns its product to the target.
   void run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
-           DeviceView target, KvCache* cache = nullptr) const;
-  /// The router's logits, one row for each row of its input x.
-  [[nodiscard]] std::vector<float> router_logits(const Stage& stage, const StageWeights& weights, DeviceView x) const;
+           DeviceView target, MixerCache* cache = nullptr) const;
+  /// Runs a router: adds the rows of `source` to `routing`, and leaves the experts' input in `target`.
+  void route(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceView target, Routing& routing) const;
+  /// Whether a mixture's result waits in Experts::sum_columns after this stage, until `join_experts`.
+  [[nodiscard]] static bool must_join_experts(const Stage& stage) {
+    return stage.is_expert() && stage.part(kStreamShares).size() > 0;
+  }
+  void join_experts(const Stage& stage, const StageWeights& weights, DeviceView residual) const;
 
  private:
   void note(DeviceView values) const {
     if (range_ != nullptr) range_->note(values);
   }
   void multiply(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView product, Update update) const;
-  void close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView residual) const;
-  void attend(const Stage& stage, DeviceView vectors, DeviceView qkv, std::span<const Run> runs, DeviceView target,
-              KvCache* cache) const;
+  void close(const Stage& stage, const StageWeights& weights, DeviceView x, DeviceView rows) const;
+  /// The f32 product of the stage's float linears, if it has any.
+  [[nodiscard]] DeviceMatrix multiply_floats(const Stage& stage, DeviceView vectors, DeviceView x) const;
+  void activate(const Stage& stage, DeviceView product, DeviceView source, DeviceView target) const;
 
   Backend& backend_;
   const Architecture& model_;
   DType compute_;
   Precision precision_;
   AttentionPass attention_;
+  RecurrentPass recurrent_;
   Float16Range* range_ = nullptr;
 };
 

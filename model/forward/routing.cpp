@@ -2,26 +2,65 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 namespace gptq {
+namespace {
 
-void Routing::add(std::span<const float> logits) {
-  std::vector<Index> ranked(router_.experts);
-  for (; !logits.empty(); logits = logits.subspan(router_.experts), ++tokens_) {
+float sigmoid(float x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+/// The places of the `count` largest values, largest first. Ties go to the earlier place.
+std::vector<Index> best_of(std::span<const float> values, Index count) {
+  std::vector<Index> ranked(values.size());
+  std::ranges::iota(ranked, 0);
+  std::ranges::partial_sort(ranked, ranked.begin() + count, {}, [&](Index i) { return std::pair{-values[i], i}; });
+  return ranked;
+}
+
+}  // namespace
+
+void Routing::keep_best_groups(std::span<float> merits) const {
+  const Index size = router_.experts / router_.groups;
+  std::vector<float> of_groups(router_.groups);
+  for (Index group = 0; group < router_.groups; ++group) {
+    std::array<float, 2> best{};
+    std::ranges::partial_sort_copy(merits.subspan(group * size, size), best, std::greater());
+    of_groups[group] = best[0] + best[1];
+  }
+  for (const Index group : best_of(of_groups, router_.chosen_groups) | std::views::drop(router_.chosen_groups))
+    std::ranges::fill(merits.subspan(group * size, size), -INFINITY);
+}
+
+void Routing::send(Index expert, float share) {
+  routes_[expert].tokens.push_back(tokens_);
+  routes_[expert].shares.push_back(share);
+  ++routes_[expert].chosen;
+}
+
+void Routing::add(std::span<const float> logits, std::span<const float> choice_bias,
+                  std::span<const float> expert_scales) {
+  const bool gates_shared = !router_.shared_gate.empty();
+  std::vector<float> merits(router_.experts);
+  for (; !logits.empty(); logits = logits.subspan(router_.experts + (gates_shared ? 1 : 0)), ++tokens_) {
     // A NaN counts as least, so that the order is one. The next Hessian reports it.
     const auto logit = [&](Index expert) { return std::isnan(logits[expert]) ? -INFINITY : logits[expert]; };
-    std::ranges::iota(ranked, 0);
-    std::ranges::partial_sort(ranked, ranked.begin() + router_.chosen, {},
-                              [&](Index expert) { return std::pair{-logit(expert), expert}; });
-    const auto weight = [&](Index expert) { return std::exp(logit(expert) - logit(ranked[0])); };
-    const float total =
-        std::transform_reduce(ranked.begin(), router_.renormalizes ? ranked.begin() + router_.chosen : ranked.end(),
-                              0.0F, std::plus(), weight);
-    for (const Index expert : std::span(ranked).first(router_.chosen)) {
-      routes_[expert].tokens.push_back(tokens_);
-      routes_[expert].shares.push_back(weight(expert) / total);
-      ++routes_[expert].chosen;
-    }
+    for (auto [expert, merit] : std::views::enumerate(merits))
+      merit = router_.sigmoid ? sigmoid(logit(expert)) + (choice_bias.empty() ? 0 : choice_bias[expert]) : logit(expert);
+    if (router_.chosen_groups < router_.groups) keep_best_groups(merits);
+    const std::vector<Index> ranked = best_of(merits, router_.chosen);
+    const auto weight = [&](Index expert) {
+      return router_.sigmoid ? sigmoid(logit(expert)) : std::exp(logit(expert) - logit(ranked[0]));
+    };
+    const auto last = router_.renormalizes ? ranked.begin() + router_.chosen : ranked.end();
+    const float total = router_.sigmoid && !router_.renormalizes
+                            ? 1
+                            : std::transform_reduce(ranked.begin(), last, 0.0F, std::plus(), weight) + 1e-20F;
+    for (const Index expert : std::span(ranked).first(router_.chosen))
+      send(expert, weight(expert) / total * router_.scale * (expert_scales.empty() ? 1 : expert_scales[expert]));
+    if (router_.shared_share > 0)
+      send(router_.experts, router_.shared_share * (gates_shared ? sigmoid(logits[router_.experts]) : 1));
   }
 }
 

@@ -15,10 +15,11 @@ class Routing {
     Index chosen = 0;  ///< How many of the tokens the router sent.
   };
 
-  explicit Routing(Router router = {}) : router_(std::move(router)), routes_(router_.experts) {}
+  explicit Routing(Router router = {}) : router_(std::move(router)), routes_(router_.experts + (router_.shared_share > 0 ? 1 : 0)) {}
 
-  /// Routes the next tokens by their logits, one row each.
-  void add(std::span<const float> logits);
+  /// Routes the next tokens by the router's logits, one row each. The other two are the tensors that Router names.
+  void add(std::span<const float> logits, std::span<const float> choice_bias = {},
+           std::span<const float> expert_scales = {});
 
   /// An expert with under a quarter of the mean load is given other tokens too, with a share of zero. They change no
   /// result, but give it a sound Hessian.
@@ -27,6 +28,10 @@ class Routing {
   [[nodiscard]] const Route& of(Index expert) const { return routes_[expert]; }
 
  private:
+  /// Rules out the experts of all but the best groups.
+  void keep_best_groups(std::span<float> merits) const;
+  void send(Index expert, float share);
+
   Router router_;
   std::vector<Route> routes_;
   std::int32_t tokens_ = 0;

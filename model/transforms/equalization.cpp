@@ -9,17 +9,27 @@
 namespace gptq {
 namespace {
 
-/// For each input of a stage, the element of its norm, or the output of its branch's first stage, that scales it and
+/// For each input of a stage, the element of the norm before it, or the output of the stage before it, that scales it and
 /// nothing else but other such inputs. Empty if there is none.
 std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
   std::vector<Index> feeders(stage.inputs);
   std::ranges::iota(feeders, 0);
   if (stage.is_router() || stage.after == Then::route) return {};  // all experts share that norm
-  if (!stage.norm.empty()) return feeders;
+  const auto* attention = std::get_if<Attention>(&model.branch_of(stage));
+  if (!stage.norm.empty()) {
+    // In a server, the indexer reads the input and the low-rank queries too.
+    const bool has_other_readers = attention != nullptr && attention->has_indexer && stage.then != Then::attend;
+    return has_other_readers ? std::vector<Index>{} : feeders;
+  }
   if (stage.after == Then::attend) {
-    const HeadLayout& heads = model.attention_of(stage).heads;
-    for (Index& input : feeders)
-      input = heads.column(input / heads.head_size / heads.group(), heads.group() + 1) + input % heads.head_size;
+    if (!attention->has_plain_values()) return {};
+    const Index size = attention->value_size();
+    for (Index& input : feeders) input = attention->values_of(input / size / attention->heads.group()).begin + input % size;
+    return feeders;
+  }
+  if (stage.after == Then::recur) {
+    const Recurrent& mixer = model.recurrent_of(stage);
+    for (Index& input : feeders) input %= mixer.rule == Recurrent::Rule::mamba2 ? stage.inputs : mixer.value_size;
     return feeders;
   }
   if (stage.after != Then::activate) return {};
@@ -94,14 +104,18 @@ bool fold_channel_scales(const Architecture& model, std::span<const HostStage> l
     const std::span<float> channel_scales = tensors.part(kChannelScales).span<float>();
     if (std::ranges::all_of(channel_scales, [](float scale) { return scale == 1; })) continue;
 
-    if (!tensors.layout.grid)
-      change_each(tensors.dense(),
-                  [&](float weight, Index /*output*/, Index input) { return weight / channel_scales[input]; });
+    const auto divided = [&](float weight, Index /*output*/, Index input) { return weight / channel_scales[input]; };
+    if (!tensors.layout.grid) change_each(tensors.dense(), divided);
+    change_each(tensors.float_weights(), divided);
     if (tensors.stage.norm.empty()) {
       const std::vector<Index> feeders = feeders_of(model, tensors.stage);
       std::vector<float> factors(producer->stage.outputs(), 1);
       for (const auto [feeder, scale] : std::views::zip(feeders, channel_scales)) factors[feeder] = scale;
-      scale_outputs(*producer, factors);
+      if (tensors.stage.after == Then::recur) {
+        scale_columns(producer->part(kOutputNorm), factors);
+      } else {
+        scale_outputs(*producer, factors);
+      }
     } else {
       scale_columns(tensors.part(kNormWeight), channel_scales);
       scale_columns(tensors.part(kNormBias), channel_scales);

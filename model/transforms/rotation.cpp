@@ -66,7 +66,7 @@ std::vector<float> bias_before_weight(std::span<const float> weight, std::span<c
 Rotation::Rotation(Backend& backend, const Architecture& model)
     : backend_(backend), model_(model), residual_(orthogonal_matrix(backend, model.hidden)) {
   for (const Attention& attention : model.branches<Attention>()) {
-    const Index size = attention.heads.head_size;
+    const Index size = attention.value_size();
     if (!values_by_size_.contains(size)) values_by_size_[size] = orthogonal_matrix(backend, size);
   }
 }
@@ -83,21 +83,21 @@ void Rotation::apply(const DeviceStage& tensors) const {
     mix_columns(backend_, tensors.part(kBias), residual_);
   } else if (stage.norm.empty()) {
     apply(weights);
-  } else {
+  } else if (stage.after != Then::pass_on) {
     fold_norm(tensors);
   }
 
   if (stage.then != Then::attend && stage.after != Then::attend) return;
 
-  const HeadLayout& heads = model_.attention_of(stage).heads;
-  const DeviceView of_values = values_by_size_.at(heads.head_size);
-  for (Index kv_head = 0; stage.then == Then::attend && kv_head < heads.kv_heads; ++kv_head) {
-    const Index first = heads.column(kv_head, heads.group() + 1);
-    mix_rows(backend_, weights.row_block({first, first + heads.head_size}), of_values);
-    mix_columns(backend_, tensors.part(kBias).col_block({first, first + heads.head_size}), of_values);
+  const Attention& attention = model_.attention_of(stage);
+  if (attention.gated || !attention.has_plain_values()) return;
+  const DeviceView of_values = values_by_size_.at(attention.value_size());
+  for (Index kv_head = 0; stage.then == Then::attend && kv_head < attention.heads.kv_heads; ++kv_head) {
+    mix_rows(backend_, weights.row_block(attention.values_of(kv_head)), of_values);
+    mix_columns(backend_, tensors.part(kBias).col_block(attention.values_of(kv_head)), of_values);
   }
   if (stage.after == Then::attend) {
-    for (const Range head : pieces_of({0, stage.inputs}, heads.head_size))
+    for (const Range head : pieces_of({0, stage.inputs}, attention.value_size()))
       mix_columns(backend_, weights.col_block(head), of_values);
   }
 }
@@ -109,7 +109,9 @@ void Rotation::fold_norm(const DeviceStage& tensors) const {
   const float size = std::exp2(std::round(std::log2(std::max(root_mean_square(weight), 0x1p-10F))));
   for (float& value : weight) value /= size;
   for (float& value : bias) value *= size;
-  mix_columns(backend_, tensors.dense(), residual_, backend_.copy_of(view_of(weight)));
+  const DeviceMatrix folded = backend_.copy_of(view_of(weight));
+  mix_columns(backend_, tensors.dense(), residual_, folded);
+  if (!tensors.float_weights().empty()) mix_columns(backend_, tensors.float_weights(), residual_, folded);
 
   std::ranges::fill(weight, size);
   backend_.upload(view_of(weight), tensors.part(kNormWeight));
@@ -119,7 +121,8 @@ void Rotation::fold_norm(const DeviceStage& tensors) const {
 
 bool Rotation::suits(const Architecture& model) {
   return model.gives_logits() && model.input.norm.empty() && model.input.width == 0 &&
-         !model.names.final_norm.empty() &&
+         !model.names.final_norm.empty() && model.residual_width() == model.hidden &&
+         std::ranges::none_of(model.branches<Attention>(), &Attention::has_indexer) &&
          std::ranges::all_of(model.distinct_stages(), &std::string::empty, &Stage::closing_norm);
 }
 

@@ -37,7 +37,7 @@ TensorTable ModelWriter::layer_tensors(Index layer) const {
     if (!grid) continue;
     for (const Linear& linear : stage.linears) {
       const std::string module = prefix + linear.name;
-      tensors.erase(module + ".weight");
+      tensors.erase(source_.locate(stage, linear).tensor);
       tensors.merge(format_->tensors({module, stage.inputs, linear.outputs, *grid}));
       if (const auto type = format_->bias_type(); type && tensors.contains(module + ".bias"))
         tensors[module + ".bias"] = TensorInfo::of(*type, {linear.outputs});
@@ -49,7 +49,7 @@ TensorTable ModelWriter::layer_tensors(Index layer) const {
 TensorTable ModelWriter::other_tensors() const {
   const Architecture::Names& names = source_.model().names;
   TensorTable tensors = source_.store().table();
-  std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(names.layers + '.'); });
+  std::erase_if(tensors, [&](const auto& entry) { return source_.model().is_in_layers(entry.first); });
   if (layout_.rotated) {
     tensors.try_emplace(names.head + ".weight", tensors.at(names.embedding + ".weight"));
   } else if (source_.head_tensor() != names.head + ".weight") {
@@ -93,12 +93,21 @@ void ModelWriter::write_floats(const std::string& name, HostView matrix) {
   count_floats(name, matrix);
 }
 
+void ModelWriter::write_matrix(const StoredMatrix& stored, HostView weights) {
+  const Index size = size_of(shard_of_.at(stored.tensor)->tensors().at(stored.tensor).type().value());
+  if (!stored.is_transposed) return write(stored.tensor, weights, stored.start() * size);
+  const HostMatrix transposed = host_matrix(weights.type, stored.inputs, stored.outputs);
+  transpose(weights, transposed);
+  for (const Range rows : pieces_of({0, stored.inputs}, stored.outputs == stored.all_outputs ? stored.inputs : 1))
+    write(stored.tensor, transposed.row_block(rows), (stored.start() + rows.begin * stored.all_outputs) * size);
+}
+
 // Norms that are not rewritten are left to be copied, which keeps their bytes whatever offset they are stored with.
 void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten) {
   const Stage& stage = tensors.stage;
   for (const SmallTensor& vector : stage.small_tensors) {
     const bool may_differ =
-        vector.part == kBias || (rewritten && (vector.part == kNormWeight || vector.part == kNormBias));
+        vector.part == kBias || (rewritten && std::ranges::contains(std::array{kNormWeight, kNormBias, kFloatWeights, kOutputNorm}, vector.part));
     if (vector.name.empty() || !may_differ) continue;
     const HostView values = tensors.vectors.col_block(vector.place);
     for (float& value : values.span<float>()) value -= vector.offset;
@@ -112,12 +121,10 @@ void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensor
                      *this);
       counts_[module] = {stage.inputs * linear.outputs,
                          count_zeros(tensors.packed().outputs(outputs), *tensors.layout.grid)};
-    } else if (source_.locate(stage, linear).is_transposed) {
-      const HostMatrix transposed = host_matrix(tensors.layout.type, stage.inputs, linear.outputs);
-      transpose(tensors.dense().row_block(outputs), transposed);
-      write_floats(module + ".weight", transposed);
     } else {
-      write_floats(module + ".weight", tensors.dense().row_block(outputs));
+      const HostView weights = tensors.dense().row_block(outputs);
+      write_matrix(source_.locate(stage, linear), weights);
+      count_floats(module + ".weight", weights);
     }
   }
 }
@@ -162,7 +169,12 @@ void ModelWriter::name_shards() {
 void ModelWriter::write_config(const Config& config) const {
   OrderedJson values = modernized(config).values();
   drop_local_paths(values);
-  if (layout_.rotated) values["tie_word_embeddings"] = false;
+  const auto update = [&](OrderedJson& part) {
+    part.erase("quantization_config");
+    if (layout_.rotated) part["tie_word_embeddings"] = false;
+  };
+  update(values);
+  if (config.has("text_config")) update(values["text_config"]);
   if (layout_.usual_grid(source_.model())) {
     values["quantization_config"] = format_->config(source_.model(), layout_);
     if (!format_->config_file().empty())

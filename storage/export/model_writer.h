@@ -42,6 +42,7 @@ class ModelWriter final : private TensorSink {
   void write(const std::string& name, HostView rows, Index offset) override;
   void count_floats(const std::string& name, HostView values);
   void write_floats(const std::string& name, HostView matrix);
+  void write_matrix(const StoredMatrix& stored, HostView weights);
   void write_stage(const std::string& prefix, const HostStage& tensors, bool rewritten);
   void copy_unwritten(const TensorTable& tensors);
   void name_shards();

@@ -89,7 +89,7 @@ std::map<std::optional<Grid>, std::vector<std::string>> targets_by_grid(const Ar
   std::map<std::pair<std::optional<Grid>, std::string>, std::set<Index>> layers_of_module;
   for (const Stage& stage : model.all_stages()) {
     for (const Linear& linear : stage.linears) {
-      const std::string module = stage.is_expert() ? kExpertsPattern : escape_dots(linear.name) + '$';
+      const std::string module = stage.is_routed() ? kExpertsPattern : escape_dots(linear.name) + '$';
       layers_of_module[{layout.of(stage).grid, module}].insert(stage.layer);
     }
   }
@@ -155,7 +155,8 @@ class CompressedTensorsFormat final : public PackedFormat {
     // transformers renames some heads and routers as it loads them.
     std::set<std::string> in_floats{model.names.head, "lm_head", model.score_head.name};
     if (model.largest_router().experts > 0) in_floats.insert(R"(re:.*\.gate$)");
-    for (const std::string& tower : model.names.towers) in_floats.insert(fmt::format("re:.*{}.*", tower));
+    if (model.largest_router().name.contains("router")) in_floats.insert(R"(re:.*\.router(\..*)?$)");
+    for (const std::string& module : model.float_modules()) in_floats.insert(fmt::format("re:.*{}.*", escape_dots(module)));
     in_floats.erase("");
     ignored.insert_range(ignored.begin(), in_floats);
     // The class would name an encoder's decoder, or the projections around the layers, too.

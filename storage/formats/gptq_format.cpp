@@ -19,14 +19,24 @@ std::vector<std::int32_t> plain_groups(const PackedModule& module) {
   return groups;
 }
 
+std::string fused_name(const Stage& stage) {
+  switch (stage.then) {
+    case Then::attend: return "qkv_proj";
+    case Then::recur: return "in_proj_qkvz";
+    case Then::pass_on: return "fused_qkv_a_proj";
+    default: return "gate_up_proj";
+  }
+}
+
 /// Matches a stage's modules, and also the one that vLLM fuses them into.
-std::string pattern_of(const std::string& prefix, const Stage& stage) {
-  if (stage.is_expert()) return escape_dots(prefix) + kExpertsPattern;
+std::string pattern_of(const Architecture& model, const Stage& stage) {
+  // Loaders give the layers of a multimodal model prefixes of their own.
+  const std::string prefix = model.names.towers.empty() ? escape_dots(model.prefix(stage.layer))
+                                                        : fmt::format(R"(.*\.layers\.{}\.)", stage.layer);
+  if (stage.is_routed()) return prefix + kExpertsPattern;
   auto names = std::ranges::to<std::vector>(stage.linears | std::views::transform(&Linear::name));
-  if (names.size() > 1)
-    names.push_back(names[0].substr(0, names[0].rfind('.') + 1) +
-                    (stage.then == Then::attend ? "qkv_proj" : "gate_up_proj"));
-  return escape_dots(fmt::format("{}({})$", prefix, fmt::join(names, "|")));
+  if (names.size() > 1) names.push_back(names[0].substr(0, names[0].rfind('.') + 1) + fused_name(stage));
+  return prefix + escape_dots(fmt::format("({})$", fmt::join(names, "|")));
 }
 
 class GptqFormat final : public PackedFormat {
@@ -70,15 +80,15 @@ class GptqFormat final : public PackedFormat {
     const Grid usual = layout.usual_grid(model).value();
     auto modules = OrderedJson::array();
     OrderedJson rules;
-    // vLLM finds the modules of the list below in a tower too.
-    for (const std::string& tower : model.names.towers) rules[fmt::format("-:.*{}.*", tower)] = OrderedJson::object();
+    // vLLM finds the modules of the list below in a tower or a prediction layer too.
+    for (const std::string& module : model.float_modules()) rules[fmt::format("-:.*{}.*", escape_dots(module))] = OrderedJson::object();
     std::set<std::string> listed;
     for (const Stage& stage : model.all_stages()) {
       const auto grid = layout.of(stage).grid;
       if (grid && listed.insert(stage.linears.front().name).second)
         modules.push_back(std::ranges::to<std::vector>(stage.linears | std::views::transform(&Linear::name)));
       if (grid == usual || stage.is_router()) continue;
-      rules[(grid ? "+:" : "-:") + pattern_of(model.prefix(stage.layer), stage)] =
+      rules[(grid ? "+:" : "-:") + pattern_of(model, stage)] =
           grid ? OrderedJson{{"bits", grid->bits}} : OrderedJson::object();
     }
     OrderedJson settings{{"quant_method", "gptq"},

@@ -4,6 +4,7 @@
 
 #include "kernels/core/error.h"
 #include "kernels/core/host_math.h"
+#include "storage/formats/decoded_source.h"
 
 namespace gptq {
 namespace {
@@ -38,12 +39,12 @@ std::unique_ptr<PackedFormat> format_named(const std::string& name, const Quanti
 }
 
 std::unique_ptr<PackedFormat> format_of(const Config& config) {
-  if (!config.has("quantization_config")) return nullptr;
-  const Config settings = config.object("quantization_config");
+  const Config settings = quantization_of(config);
+  if (settings.values().empty()) return nullptr;
   const std::string method = settings.text("quant_method");
   if (method == "gptq") return make_gptq_format(settings);
   if (method == "compressed-tensors") return make_compressed_tensors_format(settings);
-  settings.refuse("quant_method", "and only gptq and compressed-tensors are read");
+  settings.refuse("quant_method", "and only gptq, compressed-tensors and fp8 are read");
 }
 
 int default_group_size(const Architecture& model) {

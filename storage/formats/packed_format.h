@@ -67,7 +67,7 @@ int default_group_size(const Architecture& model);
 
 /// After a layer's prefix, a regular expression for its experts: each by the files' names and by transformers', and all
 /// as vLLM's one module.
-inline constexpr const char* kExpertsPattern = R"((mlp|block_sparse_moe)\.experts(\..*)?$)";
+inline constexpr const char* kExpertsPattern = R"(((mlp|block_sparse_moe|mixer)\.)?experts(\..*)?$)";
 std::string escape_dots(std::string_view name);
 
 /// The width and the group size that a module's numbers of words and of scales imply.

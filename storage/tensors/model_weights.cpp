@@ -1,10 +1,14 @@
 #include "storage/tensors/model_weights.h"
 
+#include <spdlog/spdlog.h>
+
 #include <ranges>
 
 #include "kernels/core/error.h"
 #include "kernels/core/host_math.h"
+#include "storage/formats/decoded_source.h"
 #include "storage/io/digest.h"
+#include "storage/tensors/tensor_names.h"
 
 namespace gptq {
 
@@ -29,14 +33,24 @@ bool has_side_head(const ModelFiles& files) {
 }
 
 DType declared_type(const Config& config) {
-  return float_type_named(config.text("dtype", config.text("torch_dtype", "float32")));
+  const auto named_in = [](const Config& part, const std::string& otherwise) {
+    return part.text("dtype", part.text("torch_dtype", otherwise));
+  };
+  return float_type_named(named_in(config, named_in(config.object("text_config"), "float32")));
 }
 
-ModelWeights::ModelWeights(ModelFiles& files, const Config& config)
-    : model_(describe(config, has_side_head(files))), format_(format_of(config)), store_(files) {
-  tidy_names();
-  for (const Stage& embedding : model_.embeddings())
-    expect_matrix(embedding.linears[0].name + ".weight", {embedding.outputs(), embedding.inputs});
+ModelWeights::ModelWeights(ModelFiles& files, const Config& config, Use use)
+    : model_(describe(config, has_side_head(files))), store_(files) {
+  for (const std::string& option : model_.ignored_options)
+    spdlog::warn("{} sets '{}', which {} models do not have. As in transformers, it has no effect.", config.source(), option, model_.model_type);
+  if (const Config quantization = quantization_of(config); use == Use::source ? can_decode(quantization) : must_decode(quantization)) {
+    spdlog::info("{} is stored as {}, and is decoded as it is read", files.name(), quantization.text("quant_method"));
+    decode_weights(quantization, declared_type(config), store_);
+  } else {
+    format_ = format_of(config);
+  }
+  tidy_names(model_, store_);
+  for (const Stage& embedding : model_.embeddings()) expect_stage(embedding);
   for (Index layer = 0; layer < model_.layers; ++layer) {
     QuantizationLayout::LayerGrids grids;
     for (const Stage& stage : model_.stages(layer)) grids.push_back(expect_stage(stage));
@@ -47,22 +61,6 @@ ModelWeights::ModelWeights(ModelFiles& files, const Config& config)
   if (model_.can_write()) expect_stage(model_.as_language_model().head());
   refuse_strays();
   layout_.type = matrix_types_.size() == 1 ? *matrix_types_.begin() : DType::f32;
-}
-
-// Files of the base model alone lack its prefix. Old files also keep masks and RoPE's frequencies, which follow from
-// the config, and which transformers passes over.
-void ModelWeights::tidy_names() {
-  const Architecture::Names& names = model_.names;
-  const bool lacks_base =
-      !store_.has(names.embedding + ".weight") && store_.has(names.embedding.substr(names.base.size()) + ".weight");
-  store_.rename([&](const std::string& name) -> std::string {
-    const auto ends = [&](const char* ending) { return name.ends_with(ending); };
-    if (std::ranges::any_of(std::array{".inv_freq", ".masked_bias", ".attn.bias", ".attention.bias"}, ends)) return {};
-    // transformers 5 saves GPT-NeoX's head under the usual name.
-    if (name == "lm_head.weight" && !model_.is_encoder()) return names.head + ".weight";
-    const bool is_head = name.starts_with(names.head + '.') || name.starts_with(model_.score_head.name + '.');
-    return lacks_base && !is_head ? names.base + name : name;
-  });
 }
 
 void ModelWeights::expect(const std::string& name, const TensorInfo& wanted) {
@@ -79,11 +77,6 @@ void ModelWeights::expect(const std::string& name, const TensorInfo& wanted) {
                      is_float(wanted.type()) ? "F32, F16 or BF16" : wanted.dtype);
   }
   expected_.insert(name);
-}
-
-void ModelWeights::expect_matrix(const std::string& name, const Shape& shape) {
-  expect(name, TensorInfo::of(DType::f32, shape));
-  matrix_types_.insert(store_.info(name).type().value());
 }
 
 std::optional<Grid> ModelWeights::grid_of(const Stage& stage) const {
@@ -116,7 +109,8 @@ std::optional<Grid> ModelWeights::expect_stage(const Stage& stage) {
         expect(name, tensor);
     } else if (module != model_.names.head || !model_.tied || store_.has(module + ".weight")) {
       const StoredMatrix stored = locate(stage, linear);
-      expect_matrix(stored.tensor, stored.shape());
+      expect(stored.tensor, TensorInfo::of(DType::f32, stored.shape()));
+      if (!stage.keeps_f32) matrix_types_.insert(store_.info(stored.tensor).type().value());
     }
   }
   return grid;
@@ -124,7 +118,9 @@ std::optional<Grid> ModelWeights::expect_stage(const Stage& stage) {
 
 void ModelWeights::refuse_strays() const {
   for (const auto& [name, tensor] : store_.table()) {
-    if (name.starts_with(model_.names.layers + '.') && !expected_.contains(name)) {
+    const auto is_of = [&](const std::string& module) { return name.contains('.' + module + '.'); };
+    const auto is_idle_in = [&](const LayerKind& kind) { return std::ranges::any_of(kind.idle_modules, is_of); };
+    if (model_.is_in_layers(name) && !expected_.contains(name) && std::ranges::none_of(model_.kinds, is_idle_in)) {
       throw InputError("{}: tensor '{}' has no place in the model that config.json describes", store_.files().name(),
                        name);
     }
@@ -149,6 +145,17 @@ std::string ModelWeights::head_tensor() const {
 }
 
 StoredMatrix ModelWeights::locate(const Stage& stage, const Linear& linear) const {
+  if (stage.is_routed()) {
+    const Experts& experts = model_.experts_of(stage);
+    StoredMatrix slice{model_.prefix(stage.layer) + (stage.after == Then::route ? experts.stacks.in : experts.stacks.out),
+                       linear.outputs, stage.inputs, false, experts.router.experts, stage.expert,
+                       stage.outputs_of(linear).begin, stage.outputs()};
+    if (store_.has(slice.tensor)) {
+      // Where both ways fit, transformers does not transpose either.
+      slice.is_transposed = store_.info(slice.tensor).length(1) != slice.all_outputs;
+      return slice;
+    }
+  }
   return {model_.prefix(stage.layer) + linear.name + ".weight", linear.outputs, stage.inputs,
           model_.stores_transposed && stage.layer < model_.layers};
 }
@@ -165,7 +172,10 @@ void ModelWeights::read_vectors(const Stage& stage, HostView target) const {
   std::ranges::fill(part_of(target, stage, kChannelScales).span<float>(), 1.0F);
   for (const SmallTensor& vector : stage.small_tensors) {
     if (!expected_.contains(vector.name)) continue;
-    store_.read(vector.name, 0, target.col_block(vector.place));
+    const HostView place = target.col_block(vector.place);
+    const bool is_one_number = vector.shape == Shape{1};
+    store_.read(vector.name, 0, is_one_number ? place.col_block({0, 1}) : place);
+    if (is_one_number) std::ranges::fill(place.span<float>(), float{*place.at<float>(0)});
     for (float& value : target.col_block(vector.place).span<float>()) {
       if (vector.offset != 0) value += vector.offset;
       if (!vector.is_allowed && value != 0)

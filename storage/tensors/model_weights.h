@@ -21,8 +21,11 @@ DType declared_type(const Config& config);
 /// A model's tensors as its architecture needs them.
 class ModelWeights {
  public:
+  /// The source of a job is read as floats, whatever its files hold. A model that is run keeps its grids if they are ours.
+  enum class Use : std::uint8_t { run, source };
+
   /// Checks every name, type and shape against the config.
-  ModelWeights(ModelFiles& files, const Config& config);
+  ModelWeights(ModelFiles& files, const Config& config, Use use = Use::run);
 
   [[nodiscard]] const Architecture& model() const { return model_; }
   [[nodiscard]] const TensorStore& store() const { return store_; }
@@ -46,9 +49,7 @@ class ModelWeights {
   [[nodiscard]] Reads reads(const HostStage& target) const;
 
  private:
-  void tidy_names();
   void expect(const std::string& name, const TensorInfo& wanted);
-  void expect_matrix(const std::string& name, const Shape& shape);
   std::optional<Grid> expect_stage(const Stage& stage);
   [[nodiscard]] std::optional<Grid> grid_of(const Stage& stage) const;
   void refuse_strays() const;

@@ -6,12 +6,16 @@ namespace gptq {
 
 Reads StoredMatrix::reads(const TensorStore& store, HostView target) const {
   constexpr Index kBytesPerRead = 64 * kMiB;
-  if (is_transposed)
-    return {[&store, name = tensor, target] { transpose(read_matrix(store, name, target.type), target); }};
+  if (is_transposed) {
+    return {[&store, *this, target] {
+      const HostMatrix all = host_matrix(target.type, inputs, all_outputs);
+      store.read(tensor, start() - first_output, all);
+      transpose(all.col_block({first_output, first_output + outputs}), target);
+    }};
+  }
   Reads pieces;
   for (const Range rows : pieces_of({0, outputs}, ceil_div(kBytesPerRead, target.row_bytes())))
-    pieces.emplace_back(
-        [&store, name = tensor, target, rows] { store.read(name, rows.begin * target.cols, target.row_block(rows)); });
+    pieces.emplace_back([&store, *this, target, rows] { store.read(tensor, start() + rows.begin * inputs, target.row_block(rows)); });
   return pieces;
 }
 

@@ -15,8 +15,20 @@ struct StoredMatrix {
   Index outputs = 0;
   Index inputs = 0;
   bool is_transposed = false;
+  /// In a tensor that has all of a layer's experts, and all the linears of their stage together:
+  Index experts = 0;
+  Index expert = 0;
+  Index first_output = 0;
+  Index all_outputs = outputs;
 
-  [[nodiscard]] Shape shape() const { return is_transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}; }
+  /// That of the whole tensor.
+  [[nodiscard]] Shape shape() const {
+    Shape sides = is_transposed ? Shape{inputs, all_outputs} : Shape{all_outputs, inputs};
+    if (experts > 0) sides.insert(sides.begin(), experts);
+    return sides;
+  }
+  /// The place of its first element in the tensor.
+  [[nodiscard]] Index start() const { return expert * all_outputs * inputs + first_output * (is_transposed ? 1 : inputs); }
   /// `store` and the target's memory must outlive the reads.
   [[nodiscard]] Reads reads(const TensorStore& store, HostView target) const;
 };

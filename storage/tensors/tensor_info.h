@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@ namespace gptq {
 
 using Shape = std::vector<Index>;
 
+struct Encoding;
+
 /// A tensor in a file.
 struct TensorInfo {
   std::string dtype;  ///< As safetensors spells it, such as "BF16".
@@ -20,6 +23,7 @@ struct TensorInfo {
   Index offset = 0;
   Shape strides;                    ///< In elements. Empty for a row-major tensor, as nearly all are.
   std::optional<Index> zip_header;  ///< If set, `offset` counts from the data of the zip member that starts there.
+  std::shared_ptr<const Encoding> encoding;  ///< If set, the tensor is decoded from other ones as it is read.
 
   /// A tensor that is yet to be given a place.
   static TensorInfo of(DType type, const Shape& shape);

@@ -75,28 +75,61 @@ void TensorStore::rename(const std::function<std::string(const std::string&)>& r
   table_ = std::move(renamed);
 }
 
+TensorInfo TensorStore::take(const std::string& name) {
+  TensorInfo tensor = info(name);
+  table_.erase(name);
+  return tensor;
+}
+
+void TensorStore::add_encoded(const std::string& name, DType type, const Encoding& encoding) {
+  TensorInfo tensor = TensorInfo::of(type, encoding.shape());
+  tensor.file = encoding.codes.file;
+  tensor.encoding = std::make_shared<Encoding>(encoding);
+  table_[name] = tensor;
+}
+
 const TensorInfo& TensorStore::info(const std::string& name) const {
   if (!has(name)) throw InputError("{}: tensor '{}' is missing, but config.json implies it", files_.name(), name);
   return table_.at(name);
 }
 
-std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const File& file,
+std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const TensorInfo& tensor, const File& file,
                                                           Index start) const {
   const std::scoped_lock lock(reordering_);
-  if (!last_reordered_ || last_reordered_name_ != name) {
+  const std::string key = name + tensor.dtype;  // the parts of an encoded tensor have one name
+  if (!last_reordered_ || last_reordered_name_ != key) {
     last_reordered_.reset();
     last_reordered_ = std::make_shared<std::string>(
-        in_row_major_order(info(name), file.read_string(start, stored_extent(info(name)).value())));
-    last_reordered_name_ = name;
+        in_row_major_order(tensor, file.read_string(start, stored_extent(tensor).value())));
+    last_reordered_name_ = key;
   }
   return last_reordered_;
 }
 
 void TensorStore::read_bytes(const std::string& name, Index offset, std::span<std::byte> target) const {
+  if (info(name).encoding) return read_decoded(name, offset, target);
+  read_stored(name, info(name), offset, target);
+}
+
+void TensorStore::read_decoded(const std::string& name, Index offset, std::span<std::byte> target) const {
   const TensorInfo& tensor = info(name);
+  const DType type = tensor.type().value();
+  const Index row_bytes = tensor.shape.back() * size_of(type);
+  const Index end = offset + std::ssize(target);
+  for (const Range rows : pieces_of({offset / row_bytes, ceil_div(end, row_bytes)}, ceil_div(kPiece, row_bytes))) {
+    const HostMatrix decoded = host_matrix(type, rows.size(), tensor.shape.back());
+    tensor.encoding->decode(std::bind_front(&TensorStore::read_stored, this, name), rows.begin, decoded);
+    if (!all_finite(decoded)) throw InputError("{}: tensor '{}' holds a NaN or an infinity", files_.name(), name);
+    const Range wanted{std::max(offset, rows.begin * row_bytes), std::min(end, rows.end * row_bytes)};
+    std::ranges::copy(decoded.span().subspan(wanted.begin - rows.begin * row_bytes, wanted.size()), target.begin() + (wanted.begin - offset));
+  }
+}
+
+void TensorStore::read_stored(const std::string& name, const TensorInfo& tensor, Index offset,
+                              std::span<std::byte> target) const {
   const File file = File::open(files_.path(tensor.file));
   const Index start = tensor.offset + (tensor.zip_header ? zip_data_offset(file, *tensor.zip_header) : 0);
-  const auto ordered = tensor.strides.empty() ? nullptr : reordered(name, file, start);
+  const auto ordered = tensor.strides.empty() ? nullptr : reordered(name, tensor, file, start);
   for (const Range piece : pieces_of({0, std::ssize(target)}, kPiece)) {
     const auto bytes = target.subspan(piece.begin, piece.size());
     if (ordered)
@@ -131,7 +164,18 @@ void TensorStore::stream(const std::string& name, const Sink& sink) const {
 }
 
 void TensorStore::add_to(Digest& digest, const std::string& name) const {
-  stream(name, [&](Index /*offset*/, std::span<const std::byte> bytes) { digest.add(bytes); });
+  const auto add_stored = [&](const TensorInfo& tensor) {
+    const HostMatrix buffer = host_matrix(DType::u8, 1, std::min(kPiece, tensor.bytes));
+    for (const Range piece : pieces_of({0, tensor.bytes}, kPiece)) {
+      read_stored(name, tensor, piece.begin, buffer.span().first(piece.size()));
+      digest.add(buffer.span().first(piece.size()));
+    }
+  };
+  const Encoding* encoding = info(name).encoding.get();
+  if (encoding == nullptr) return add_stored(info(name));
+  add_stored(encoding->codes);
+  add_stored(encoding->scales);
+  if (encoding->zero_points) add_stored(*encoding->zero_points);
 }
 
 bool TensorStore::is_only_sampled() const {

@@ -6,7 +6,7 @@
 #include "kernels/core/matrix.h"
 #include "storage/io/digest.h"
 #include "storage/io/model_files.h"
-#include "storage/tensors/tensor_info.h"
+#include "storage/tensors/encoding.h"
 
 namespace gptq {
 
@@ -18,6 +18,11 @@ class TensorStore {
 
   /// Gives every tensor the name that `rename` returns, and drops it if that is empty.
   void rename(const std::function<std::string(const std::string&)>& rename);
+
+  /// Removes a tensor from the table, and returns it.
+  TensorInfo take(const std::string& name);
+  /// Adds a float tensor whose parts were taken.
+  void add_encoded(const std::string& name, DType type, const Encoding& encoding);
 
   [[nodiscard]] ModelFiles& files() const { return files_; }
   [[nodiscard]] const std::vector<std::string>& shards() const { return shards_; }
@@ -43,8 +48,11 @@ class TensorStore {
 
  private:
   void read_bytes(const std::string& name, Index offset, std::span<std::byte> target) const;
+  /// As they lie in the file. `name` is for messages.
+  void read_stored(const std::string& name, const TensorInfo& tensor, Index offset, std::span<std::byte> target) const;
+  void read_decoded(const std::string& name, Index offset, std::span<std::byte> target) const;
   /// A strided tensor, whole. The last one is kept, as it is asked for piece by piece.
-  std::shared_ptr<const std::string> reordered(const std::string& name, const File& file, Index start) const;
+  std::shared_ptr<const std::string> reordered(const std::string& name, const TensorInfo& tensor, const File& file, Index start) const;
 
   ModelFiles& files_;
   std::vector<std::string> shards_;

@@ -3,8 +3,9 @@
 #include <functional>
 
 #include "kernels/core/row_sharing.h"
+#include "kernels/core/view.h"
 #include "model/description/tokens.h"
-#include "model/forward/attention.h"
+#include "model/forward/run.h"
 
 namespace gptq {
 

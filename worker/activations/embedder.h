@@ -15,15 +15,18 @@ class Embedder {
   /// Replaces the rows that are held with those of `tokens`. Only for a lone rank and a model that is not rotated.
   void fetch_rows(WeightFeed& feed, Tokens tokens);
 
-  /// target: f32 [tokens, hidden]. Each sequence of the `runs` starts at `first_position`.
-  void embed(const Tokens& tokens, std::span<const Run> runs, Index first_position, DeviceView target) const;
+  /// whole_rows: f32 [tokens, residual_width()]. Each sequence of the `runs` starts at `first_position`.
+  void embed(const Tokens& tokens, std::span<const Run> runs, Index first_position, DeviceView whole_rows) const;
 
  private:
+  void make_layer_inputs(DeviceView rows, DeviceView embedded, DeviceView target) const;
+
   Backend& backend_;
   const Architecture& model_;
   Tokens row_of_;
   DeviceMatrix table_;
   DeviceMatrix positions_;
+  DeviceMatrix layer_table_;
   DeviceMatrix vectors_;
 };
 

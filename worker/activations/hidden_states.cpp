@@ -21,7 +21,7 @@ std::vector<Index> store_widths(const Architecture& model, StreamShape shape) {
   std::vector<Index> widths(kBuffers);
   for (const Stage& stage : model.distinct_stages())
     widths[stage.target] = std::max(widths[stage.target], stage.result_width);
-  widths.resize(kSecondBranch + shape.experts_together, Index{widths[kSecondBranch]});
+  widths.resize(kWithinExpert + shape.experts_together, Index{widths[kWithinExpert]});
   return widths;
 }
 
@@ -33,7 +33,7 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
       chunks_(shape.chunks(samples, worker.ranks, worker.backend.traits())),
       forward_(worker.backend, model, compute, longest_of(samples), shape.precision),
       experts_together_(shape.experts_together),
-      stores_(kSecondBranch + experts_together_) {
+      stores_(kWithinExpert + experts_together_) {
   const std::vector<Index> widths = store_widths(model, shape);
   for (std::size_t i = 0; i < widths.size(); ++i) {
     if (widths[i] > 0)
@@ -42,7 +42,7 @@ HiddenStates::HiddenStates(Worker worker, const Architecture& model, DType compu
 }
 
 ChunkStore& HiddenStates::store_of(const Stage& stage, Buffer buffer) {
-  return stores_[buffer + (stage.is_expert() && buffer == kSecondBranch ? stage.expert % experts_together_ : 0)]
+  return stores_[buffer + (stage.is_expert() && buffer == kWithinExpert ? stage.expert % experts_together_ : 0)]
       .value();
 }
 
@@ -55,7 +55,7 @@ void HiddenStates::embed(DType stored, WeightFeed& feed, const std::optional<Rot
   std::erase_if(used, [&](Token token) { return !occurs[token]; });
   const Embedder embedder(worker_, feed, model_, stored, used, longest_of(samples_), rotation);
 
-  ChunkPass residual = pass(kResidual, model_.hidden, Access::write);
+  ChunkPass residual = pass(kResidual, model_.residual_width(), Access::write);
   for (const Chunk& chunk : chunks_) embedder.embed(chunk.tokens, chunk.runs, 0, residual.next());
   residual.finish();
 }
@@ -71,7 +71,7 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
   const bool gathers = stage.after == Then::route;
   const DeviceMatrix room = batch_room(forward_.compute_type(), gathers ? stage.inputs : 0);
   ChunkStore& store = store_of(stage, stage.source);
-  ChunkPass stored(store, stage.source == kResidual ? model_.hidden : stage.inputs, Access::read);
+  ChunkPass stored(store, stage.source_width, Access::read);
   std::optional<ExpertPass> routed;
   if (gathers)
     routed.emplace(worker_.backend, routing_.of(stage.expert), store.chunks(), [&] { return stored.next(); });
@@ -88,11 +88,8 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
 void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
   routing_ = Routing(model_.router_of(stage));
   ChunkPass target = pass(stage.target, stage.result_width, Access::write);
-  visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
-    worker_.backend.copy(x, target.next());
-    routing_.add(forward_.router_logits(stage, weights, x));
-    return true;
-  });
+  ChunkPass source = pass(stage.source, stage.source_width, Access::read);
+  for (std::size_t i = 0; i < chunks_.size(); ++i) forward_.route(stage, weights, source.next(), target.next(), routing_);
   target.finish();
   routing_.top_up();
 }
@@ -107,8 +104,9 @@ void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
     return target.finish();
   }
   ChunkStore& store = store_of(stage, kResidual);
-  ChunkPass residual(store, model_.hidden, Access::update);
-  ExpertPass routed(worker_.backend, routing_.of(stage.expert), store.chunks(), [&] { return residual.next(); });
+  ChunkPass residual(store, stage.result_width, Access::update);
+  ExpertPass routed(worker_.backend, routing_.of(stage.expert), store.chunks(),
+                    [&] { return residual.next().col_block(model_.experts_of(stage).sum_columns); });
   const DeviceMatrix product = batch_room(DType::f32, model_.hidden);
   visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
     forward_.run(stage, weights, {}, x, product.top(x.rows));
@@ -120,19 +118,26 @@ void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
 
 void HiddenStates::run(const Stage& stage, const StageWeights& weights) {
   if (stage.is_router()) return route(stage, weights);
-  if (stage.is_expert()) return run_expert(stage, weights);
-  run(stage, [&](const Chunk& /*chunk*/) { return &weights; });
+  if (!stage.is_expert()) return run(stage, [&](const Chunk& /*chunk*/) { return &weights; });
+  run_expert(stage, weights);
+  if (!Forward::must_join_experts(stage)) return;
+  ChunkPass residual = pass(kResidual, stage.result_width, Access::update);
+  for (std::size_t i = 0; i < chunks_.size(); ++i) forward_.join_experts(stage, weights, residual.next());
+  residual.finish();
 }
 
 void HiddenStates::run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for) {
-  ChunkPass source = pass(stage.source, stage.inputs, Access::read);
-  ChunkPass target = pass(stage.target, stage.result_width, stage.target == kResidual ? Access::update : Access::write);
+  const bool in_place = stage.source == stage.target;
+  ChunkPass source = pass(stage.source, stage.source_width, in_place || stage.updates_source ? Access::update : Access::read);
+  std::optional<ChunkPass> target;
+  if (!in_place) target.emplace(pass(stage.target, stage.result_width, stage.target == kResidual ? Access::update : Access::write));
   for (const Chunk& chunk : chunks_) {
     const DeviceView x = source.next();
-    const DeviceView y = target.next();
+    const DeviceView y = target ? target->next() : x;
     if (const StageWeights* weights = weights_for(chunk)) forward_.run(stage, *weights, chunk.runs, x, y);
   }
-  target.finish();
+  if (in_place || stage.updates_source) source.finish();
+  if (target) target->finish();
 }
 
 void HiddenStates::drop_branches() {

@@ -19,7 +19,7 @@ Decoder::Decoder(Worker worker, const Architecture& model, const QuantizationLay
                 std::nullopt) {
   const auto receive = [&](const Stage& stage, WeightLayout stored) -> Part {
     const DeviceStage tensors = IncomingStage(worker, feed, stage, stored).take();
-    if (!stage.is_expert() || stage.expert < model.router_of(stage).chosen)
+    if (!stage.is_routed() || stage.expert < model.router_of(stage).chosen)
       bytes_per_token_ += matrix_bytes(stage, stored);
     return {stage, texts == Texts::one ? keep_as_stored(backend_, tensors)
                                        : unpack(backend_, tensors, forward_.compute_type())};
@@ -35,14 +35,12 @@ void Decoder::start(Index texts) {
   texts_ = texts;
   length_ = 0;
   for (Part& part : layers_ | std::views::join) part.cache = {};  // all first, so that old and new never add up
-  for (Part& part : layers_ | std::views::join) {
-    if (part.stage.then == Then::attend) part.cache = forward_.make_cache(part.stage, texts, longest_);
-  }
+  for (Part& part : layers_ | std::views::join) part.cache = forward_.make_cache(part.stage, texts, longest_);
 }
 
 DeviceMatrix Decoder::step(const Tokens& tokens) {
   const Run run{texts_, std::ssize(tokens) / texts_};
-  std::array<DeviceMatrix, kBuffers> buffers{backend_.allocate(DType::f32, run.tokens(), model_.hidden)};
+  std::array<DeviceMatrix, kBuffers> buffers{backend_.allocate(DType::f32, run.tokens(), model_.residual_width())};
   if (kind_ == Texts::one) embedder_.fetch_rows(feed_, tokens);
   embedder_.embed(tokens, {&run, 1}, std::exchange(length_, length_ + run.length), buffers[kResidual]);
   for (std::vector<Part>& layer : layers_) {
@@ -50,7 +48,7 @@ DeviceMatrix Decoder::step(const Tokens& tokens) {
       const Stage& stage = part.stage;
       if (stage.is_router()) run_mixture(layer, part, buffers[kResidual]);
       if (stage.is_router() || stage.is_expert()) continue;
-      if (stage.target != kResidual)
+      if (stage.target != kResidual && stage.target != stage.source)
         buffers[stage.target] = backend_.allocate_operand(forward_.compute_type(), run.tokens(), stage.result_width);
       forward_.run(stage, part.weights, {&run, 1}, buffers[stage.source], buffers[stage.target], &part.cache);
     }
@@ -63,27 +61,29 @@ DeviceMatrix Decoder::step(const Tokens& tokens) {
 
 void Decoder::run_mixture(std::span<const Part> layer, const Part& router, DeviceView residual) const {
   const std::array all_tokens{Range{0, residual.rows}};
-  DeviceMatrix normed;
-  const DeviceView x = forward_.input(router.stage, router.weights, residual, normed);
-  Routing routing(model_.router_of(router.stage));
-  routing.add(forward_.router_logits(router.stage, router.weights, x));
+  const Experts& experts = model_.experts_of(router.stage);
+  const DeviceMatrix x = backend_.allocate_operand(forward_.compute_type(), residual.rows, model_.hidden);
+  Routing routing(experts.router);
+  forward_.route(router.stage, router.weights, residual, x, routing);
 
   // The buffers have room for all tokens, so that the memory needed does not depend on the routing.
   const DeviceMatrix inputs = backend_.allocate_operand(x.type, x.rows, x.cols);
-  const DeviceMatrix activated =
-      backend_.allocate_operand(x.type, x.rows, layer[router.stage.index + 1].stage.result_width);
-  const DeviceMatrix product = backend_.allocate_operand(DType::f32, x.rows, residual.cols);
+  const DeviceMatrix product = backend_.allocate_operand(DType::f32, x.rows, x.cols);
+  DeviceMatrix activated;
   for (const Part& part : layer) {
     if (!part.stage.is_expert() || part.stage.branch != router.stage.branch) continue;
     const Routing::Route& route = routing.of(part.stage.expert);
     const Index count = route.chosen;
+    if (part.stage.after == Then::route && activated.cols != part.stage.result_width)
+      activated = backend_.allocate_operand(x.type, x.rows, part.stage.result_width);
     if (count == 0) continue;
     if (part.stage.after == Then::route) {
-      ExpertPass(backend_, route, all_tokens, [&] { return x; }).gather(inputs.top(count));
+      ExpertPass(backend_, route, all_tokens, [&] { return DeviceView(x); }).gather(inputs.top(count));
       forward_.run(part.stage, part.weights, {}, inputs.top(count), activated.top(count));
     } else {
       forward_.run(part.stage, part.weights, {}, activated.top(count), product.top(count));
-      ExpertPass(backend_, route, all_tokens, [&] { return residual; }).add(product.top(count));
+      ExpertPass(backend_, route, all_tokens, [&] { return residual.col_block(experts.sum_columns); }).add(product.top(count));
+      if (Forward::must_join_experts(part.stage)) forward_.join_experts(part.stage, part.weights, residual);
     }
   }
 }

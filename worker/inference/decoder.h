@@ -4,7 +4,7 @@
 
 namespace gptq {
 
-/// A whole model on the device, and the keys and values of some texts that grow together.
+/// A whole model on the device, and what its mixers remember of some texts that grow together.
 class Decoder {
  public:
   /// With one text, memory bandwidth is the limit, so the weights stay packed. With many, arithmetic is, so they are
@@ -28,7 +28,7 @@ class Decoder {
   struct Part {
     Stage stage;
     StageWeights weights;
-    KvCache cache;  ///< For a stage that attends.
+    MixerCache cache;
   };
 
   /// Runs a router and its experts, which are looked up in `layer`.

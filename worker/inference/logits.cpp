@@ -76,7 +76,7 @@ Logits::Logits(Backend& backend, const Architecture& model, HiddenStates& states
       are_of_tokens_(model.gives_logits()),
       states_(states),
       weights_(std::move(head)),
-      residual_(states.pass(kResidual, model.hidden, Access::read)),
+      residual_(states.pass(kResidual, model.residual_width(), Access::read)),
       buffer_(backend.allocate_operand(
           DType::f32, std::max(std::min<Index>(kLogitsAtOnce / head_.result_width, 1024), rows), head_.result_width)) {}
 

@@ -24,8 +24,8 @@ DeviceMatrix sum_hessian(HiddenStates& states, const Stage& stage, const StageWe
   states.visit_inputs(stage, weights.vectors, [&](const Chunk& chunk, DeviceView exact) {
     DeviceMatrix room;
     const DeviceView x = forward.rounded(stage, weights, exact, room);
-    // Attention reads the residual, so its x is a copy.
-    if (stage.then == Then::attend)
+    // Such a stage reads a norm, so its x is a copy.
+    if (stage.feeds_keys())
       scale_first_tokens(backend, chunk, x, [&](float length) { return std::sqrt(1 + first_token_weight * length); });
     backend.accumulate_gram(x, sum, forward.precision());
     return true;
@@ -44,11 +44,10 @@ DeviceMatrix sum_cross_covariance(HiddenStates& states, const Stage& stage, cons
   std::optional<ChunkPass> originals;
   if (original != nullptr)
     originals.emplace(
-        original->pass(stage.source, stage.source == kResidual ? model.hidden : stage.inputs, Access::read));
-  // A branch whose result goes through a norm cannot correct the residual's drift.
+        original->pass(stage.source, stage.source_width, Access::read));
+  // A branch whose result goes through a norm or a gate cannot correct the residual's drift.
   std::optional<std::array<ChunkPass, 2>> residuals;
-  if (original != nullptr && closes &&
-      (stage.closing_norm.empty() || model.modules_of(stage).closing == Closing::residual))
+  if (original != nullptr && closes && model.adds_plainly(stage))
     residuals.emplace(std::array{states.pass(kResidual, model.hidden, Access::read),
                                  original->pass(kResidual, model.hidden, Access::read)});
 
@@ -64,6 +63,7 @@ DeviceMatrix sum_cross_covariance(HiddenStates& states, const Stage& stage, cons
       const DeviceMatrix drift = backend.allocate_operand(DType::f32, x.rows, model.hidden);
       if (residuals)
         backend.blend({.a = (*residuals)[1].next(), .b = (*residuals)[0].next(), .factor = -1, .target = drift});
+      if (residuals) scale_by(backend, drift, 1 / model.branch_scale);
       backend.multiply({.a = lack,
                         .b = weights.matrix,
                         .c = drift,
@@ -74,7 +74,7 @@ DeviceMatrix sum_cross_covariance(HiddenStates& states, const Stage& stage, cons
     }
     // The attention sink's residual can be a hundred times the other tokens', and its drift would drown theirs.
     if (closes && !stage.is_expert()) scale_first_tokens(backend, chunk, lack, [](float /*length*/) { return 0.0F; });
-    if (stage.then == Then::attend)
+    if (stage.feeds_keys())
       scale_first_tokens(backend, chunk, lack, [&](float length) { return 1 + first_token_weight * length; });
     backend.multiply(
         {.a = x, .b = lack, .c = sum, .transpose_a = true, .update = Update::add, .precision = forward.precision()});

@@ -22,7 +22,7 @@ void quantize_layer(QuantizePass& pass, Index layer) {
   const std::vector<Stage> stages = pass.job.model.stages(layer);
   const Index together = experts_together(pass.job.model, pass.worker.ranks.size());
   const auto is_dealt_out = [&](const Stage& stage) {
-    return together > 1 && stage.is_expert() && pass.job.layout.of(stage).grid;
+    return together > 1 && stage.is_routed() && pass.job.layout.of(stage).grid;
   };
   LayerReport report(pass.meter);
   for (const auto alike : stages | std::views::chunk_by([&](const Stage& a, const Stage& b) {

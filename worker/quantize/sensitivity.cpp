@@ -54,15 +54,21 @@ class SensitivityPass {
       solver_.calibrate(calibration(), nullptr, incoming, job_.layout.of(stage));
       const DeviceStage source = incoming.take();
       const DeviceStage result = solver_.solve(source, job_.layout.of(stage));
-      solver_.finish(stage.index + 1 < stages.size() ? &stages[stage.index + 1] : nullptr);
+      const Stage* next = stage.index + 1 < stages.size() ? &stages[stage.index + 1] : nullptr;
+      solver_.finish(next);
       const StageWeights original = unpack(worker_.backend, source, compute_);
       const StageWeights changed = unpack(worker_.backend, result, compute_);
-      if (stage.is_router()) copy_residual(untouched(), trial_, {0, worker_.ranks.size()});
+      if (stage.is_router() || (stage.is_shared && stage.after == Then::route))
+        copy_residual(untouched(), trial_, {0, worker_.ranks.size()});
       calibration().run(stage, original);
       untouched().run(stage, original);
       if (stage.is_router() || stage.is_expert()) {
         probes().run(stage, original);
         trial_.run(stage, changed);
+        if (stage.is_expert() && (next == nullptr || !stage.goes_with(*next))) {
+          copy_residual(trial_, probes(), {own, own + 1});
+          ++own;
+        }
       } else {
         probes().run(stage, [&](const Chunk& chunk) {
           return chunk.samples.front() == own ? &changed : chunk.samples.front() < end ? &original : nullptr;
@@ -70,7 +76,6 @@ class SensitivityPass {
         ++own;
       }
     }
-    if (stages.back().is_expert()) copy_residual(trial_, probes(), {own, end});
   }
 
   std::vector<double> losses() {
@@ -92,9 +97,9 @@ class SensitivityPass {
 
   /// The residual stream of the one chunk of `from` replaces that of some samples, which have a chunk each.
   void copy_residual(HiddenStates& from, HiddenStates& to, Range samples) {
-    ChunkPass source = from.pass(kResidual, job_.model.hidden, Access::read);
+    ChunkPass source = from.pass(kResidual, job_.model.residual_width(), Access::read);
     const DeviceView rows = source.next();
-    ChunkPass target = to.pass(kResidual, job_.model.hidden, Access::update);
+    ChunkPass target = to.pass(kResidual, job_.model.residual_width(), Access::update);
     for (const Chunk& chunk : to.chunks()) {
       const DeviceView place = target.next();
       if (chunk.samples.front() >= samples.begin && chunk.samples.front() < samples.end)
@@ -129,7 +134,7 @@ std::vector<Unit> units_of(const Architecture& model) {
   for (const Stage& stage : model.all_stages()) {
     if (stage.is_router()) continue;
     const auto index = static_cast<Index>(stage.index);
-    if (!stage.is_expert() || (stage.expert == 0 && stage.after == Then::route))
+    if (!stage.is_expert() || ((stage.expert == 0 || stage.is_shared) && stage.after == Then::route))
       units.push_back({stage.layer, {index, index}});
     ++units.back().stages.end;
     units.back().weights += stage.weights();

@@ -6,7 +6,7 @@
 
 namespace gptq {
 
-/// Stages that get one width and one sparsity: a dense one, or all the experts of a layer, which servers stack.
+/// Stages that get one width and one sparsity: a dense one, a shared expert's, or those of all a layer's routed experts.
 struct Unit {
   Index layer = 0;
   Range stages;
