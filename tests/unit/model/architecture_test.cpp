@@ -80,14 +80,12 @@ TEST(Config, OldAndNewSpellingsOfRopeAgree) {
 
 TEST(Config, WhatIsNotImplementedOrMakesNoSenseIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> cases{
-      {R"({"model_type": "mamba"})", "These are: bloom, falcon"},
+      {R"({"model_type": "mamba"})", "bloom, deepseek_v3"},
       {R"({"rope_scaling": {"rope_type": "longrope", "factor": 2}})", "longrope"},
-      {R"({"rope_scaling": {"rope_type": "yarn", "factor": 2, "mscale": 0.7}})", "mscale"},
+      {R"({"rope_scaling": {"rope_type": "yarn", "factor": 2, "warp": 0.7}})", "warp"},
       {R"({"rope_scaling": {"rope_type": "linear"}})", "factor"},
-      {R"({"hidden_act": "relu2"})", "hidden_act"},
-      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-      {R"({"sliding_window": 16})", "sliding_window"},
-      {R"({"rope_interleaved": true})", "rope_interleaved"},
+      {R"({"hidden_act": "mish"})", "hidden_act"},
+      {R"({"is_causal": false})", "is_causal"},
       {R"({"hidden_size": null})", "'hidden_size' is missing"},
       {R"({"hidden_size": "64"})", "whole number"},
       {R"({"num_attention_heads": 0})", "num_attention_heads"},
@@ -100,6 +98,14 @@ TEST(Config, WhatIsNotImplementedOrMakesNoSenseIsRefusedByName) {
   }
   EXPECT_THAT(refusal_of([] { describe(tiny_falcon({{"n_head", 8}})); }), HasSubstr("newer name"));
   EXPECT_THAT(refusal_of([] { parse_json(std::string(100000, '['), "deep.json"); }), HasSubstr("nested"));
+}
+
+TEST(Config, OptionsOfOtherFamiliesHaveNoEffectAndAreNamed) {
+  const Architecture model = describe(tiny_llama({{"partial_rotary_factor", 0.5}, {"sliding_window", 16}}));
+  EXPECT_THAT(model.ignored_options, ElementsAre("partial_rotary_factor", "sliding_window"));
+  const auto& attention = std::get<Attention>(model.kinds[0].branches[0]);
+  EXPECT_EQ(attention.window, 0);
+  EXPECT_EQ(2 * std::ssize(attention.rotary->frequencies), attention.heads.head_size);
 }
 
 std::vector<Index> splits_of(const Config& config, int group_size, int bits = 4) {

@@ -49,7 +49,7 @@ class ForwardPass : public WithProgram, public testing::WithParamInterface<std::
     const Stage head = model_.head();
     const DeviceMatrix logits = backend_->allocate(DType::f32, token_count(samples), head.result_width);
     states->forward().run(head, receive_weights(worker, *feed, head, {weights.layout().type}, DType::f32), {},
-                          states->pass(kResidual, model_.hidden, Access::read).next(), logits);
+                          states->pass(kResidual, model_.residual_width(), Access::read).next(), logits);
     return backend_->values_of(logits);
   }
 
@@ -128,11 +128,11 @@ TEST_P(ForwardPass, SamplesOfOtherLengthsDoNotSeeEachOther) {
   const auto found = logits_of({Tokens(whole.rbegin(), whole.rend()), Tokens(9, 3), start, {1}});
   const Index width = model_.head().result_width;
   const auto of_start = std::span(found).subspan((whole.size() + 9) * width, 9 * width);
-  EXPECT_LT(largest_difference(of_start, model_.is_encoder() ? logits_of({start}) : expected<float>("logits")), 1e-3);
+  EXPECT_LT(largest_difference(of_start, model_.is_causal() ? expected<float>("logits") : logits_of({start})), 1e-3);
 }
 
 TEST_P(ForwardPass, GreedyDecodingTakesTheLikeliestTokensOfTheWholePass) {
-  if (model_.is_encoder()) GTEST_SKIP() << "it writes no text";
+  if (!model_.is_causal()) GTEST_SKIP() << "it writes no text";
   Tokens text = expected<Token>("input_ids");
   text.resize(9);
   {
@@ -151,7 +151,7 @@ TEST_P(ForwardPass, GreedyDecodingTakesTheLikeliestTokensOfTheWholePass) {
 // Under the right distribution, Σ (log p(token) + entropy) stays within a few standard deviations of zero. Tokens
 // drawn with a wrong cache are far less likely under the whole pass.
 TEST_P(ForwardPass, TextWrittenWithTheCacheFollowsTheWholePass) {
-  if (model_.is_encoder()) GTEST_SKIP() << "it writes no text";
+  if (!model_.is_causal()) GTEST_SKIP() << "it writes no text";
   const WritingJob job{model_, weights_.layout().type, Samples(12, {1, 2}), 40, 5};
   const Samples texts =
       write_texts({*backend_, alone_}, job, *open_feed(*backend_, &weights_), [](double /*fraction*/) {});
@@ -183,6 +183,20 @@ using WrittenByAnotherTool = ForwardPass;
 TEST_P(WrittenByAnotherTool, GivesTheLogitsOfThatToolsLoader) {
   ASSERT_TRUE(weights_.layout().usual_grid(model_).has_value());
   EXPECT_LT(relative_error(logits_of({expected<Token>("input_ids")}), expected<float>("logits")), 0.01);
+}
+
+TEST_P(WrittenByAnotherTool, IsDecodedAsASourceUnlessItIsGptq) {
+  write("tokens.jsonl", as_json_lines(random_samples({30}, 48)));
+  const std::string command = fmt::format("quantize '{}' -o out --calibration tokens.jsonl --skip .", GetParam());
+  if (GetParam().contains("gptqmodel")) {
+    EXPECT_THAT(refusal(command), HasSubstr("already quantized"));
+    return;
+  }
+  ASSERT_EQ(run(command).code, 0);
+  EXPECT_THAT(read_file(at("out/config.json")), Not(HasSubstr("quantization_config")));
+  EXPECT_THAT(weights_of("out"), Not(HasSubstr("_scale")));
+  const float most = GetParam().contains("w8a8") ? 0.06 : 0.01;  // its loader rounds the activations too
+  EXPECT_LT(relative_error(logits_of({expected<Token>("input_ids")}, at("out")), expected<float>("logits")), most);
 }
 
 INSTANTIATE_TEST_SUITE_P(Fixtures, WrittenByAnotherTool, testing::ValuesIn(folders_in(fixtures() / "quantized")),
