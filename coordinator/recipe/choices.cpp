@@ -109,8 +109,9 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     std::optional<Grid>& place = layout.grids[stage.layer].emplace_back();
     if (stage.is_router() || bits == 0) continue;
     Grid& grid = place.emplace(usual);
-    // Inputs that are never negative, as after a ReLU, would waste half of a symmetric grid.
-    const bool is_after_relu = stage.after == Then::activate && !model.mlp_of(stage).gated &&
+    // Inputs that are never negative, as after a ReLU, would waste half of a symmetric grid. Servers'
+    // kernels for experts have no other.
+    const bool is_after_relu = stage.after == Then::activate && !stage.is_routed() && !model.mlp_of(stage).gated &&
         std::ranges::contains(std::array{Activation::relu, Activation::squared_relu}, model.mlp_of(stage).activation);
     grid.inputs.offset = offset_for(usual.inputs.rounds() && !usual.is_float() && is_after_relu);
     grid.bits = bits.value_or(usual.bits);

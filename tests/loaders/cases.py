@@ -19,6 +19,20 @@ LLAMA = SMALL | {"intermediate_size": 512, "num_key_value_heads": 2, "head_dim":
 MIXTURE = LLAMA | {"intermediate_size": 128, "num_experts_per_tok": 2}
 TOWER = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
 GEMMA3 = LLAMA | {"sliding_window_pattern": 2}
+EXPERTS = {"moe_intermediate_size": 128, "num_experts": 4, "num_experts_per_tok": 2}
+HYBRID = LLAMA | {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+HYBRID |= {"linear_num_value_heads": 4, "linear_key_head_dim": 64, "linear_value_head_dim": 64}
+HYBRID_MOE = HYBRID | EXPERTS | {"shared_expert_intermediate_size": 128}
+QWEN4 = {"hc_count": 2, "hc_lowrank": 128, "indexer_n_heads": 2, "indexer_head_dim": 64}
+ROUTED = MIXTURE | {"moe_intermediate_size": 128, "n_routed_experts": 4, "n_group": 1, "topk_group": 1}
+ROUTED |= {"first_k_dense_replace": 1, "routed_scaling_factor": 1.0}
+LATENT = ROUTED | {"q_lora_rank": 128, "kv_lora_rank": 128, "qk_rope_head_dim": 64, "qk_nope_head_dim": 64}
+LATENT |= {"v_head_dim": 64}
+GEMMA4 = LLAMA | {"layer_types": ["sliding_attention", "full_attention"], "hidden_size_per_layer_input": 0}
+GEMMA4 |= {"global_head_dim": 128, "initializer_range": 0.04}
+QWEN_TOWER = {"depth": 1, "hidden_size": 128, "intermediate_size": 128, "num_heads": 2, "out_hidden_size": 128}
+WITH_QWEN_TOWER = {"vision_config": QWEN_TOWER | {"patch_size": 2, "deepstack_visual_indexes": []}}
+MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [12, 10, 10]}}
 
 # By name: the class in transformers, and its config.
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -49,6 +63,40 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "BLOOM": ("BloomForCausalLM", SMALL),
     "Mixtral": ("MixtralForCausalLM", MIXTURE | {"num_local_experts": 4}),
     "Qwen3-MoE": ("Qwen3MoeForCausalLM", MIXTURE | {"num_experts": 4, "moe_intermediate_size": 128}),
+    "Qwen3-MoE with a dense layer": ("Qwen3MoeForCausalLM", MIXTURE | EXPERTS | {"mlp_only_layers": [0]}),
+    "SmolLM3": ("SmolLM3ForCausalLM", LLAMA | {"no_rope_layer_interval": 2}),
+    "Granite": ("GraniteForCausalLM", LLAMA | {"residual_multiplier": 0.5, "attention_multiplier": 0.1}),
+    "Granite MoE": ("GraniteMoeForCausalLM", MIXTURE | {"num_local_experts": 4, "attention_multiplier": 0.1}),
+    "Qwen3.5": ("Qwen3_5ForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": HYBRID}),
+    "Qwen3.5-MoE": ("Qwen3_5MoeForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": HYBRID_MOE}),
+    "Qwen3-Next": ("Qwen3NextForCausalLM", HYBRID_MOE),
+    "Qwen4": ("Qwen4ForCausalLM", HYBRID | QWEN4),
+    "Qwen4-MoE": ("Qwen4MoeForCausalLM", HYBRID_MOE | QWEN4),
+    "DeepSeek V3": ("DeepseekV3ForCausalLM", LATENT),
+    "DeepSeek V3.2": ("DeepseekV32ForCausalLM", LATENT | {"index_n_heads": 2}),
+    "GLM-4.5": ("Glm4MoeForCausalLM", ROUTED),
+    "GLM-4.7-Flash": ("Glm4MoeLiteForCausalLM", LATENT),
+    "GLM-5": ("GlmMoeDsaForCausalLM", LATENT | {"index_n_heads": 2}),
+    "Gemma 4": ("Gemma4ForConditionalGeneration", {"text_config": GEMMA4 | {"attention_k_eq_v": True}}),
+    "Gemma 4 with shared keys": (
+        "Gemma4ForCausalLM",
+        GEMMA4
+        | {"num_hidden_layers": 4, "layer_types": 2 * GEMMA4["layer_types"], "num_kv_shared_layers": 2}
+        | {"hidden_size_per_layer_input": 128, "vocab_size_per_layer_input": 512},
+    ),
+    "Gemma 4 MoE": ("Gemma4ForCausalLM", GEMMA4 | EXPERTS | {"enable_moe_block": True, "top_k_experts": 2}),
+    "MiniMax M2": ("MiniMaxM2ForCausalLM", MIXTURE | {"num_local_experts": 4}),
+    "Nemotron-H": (
+        "NemotronHForCausalLM",
+        ROUTED
+        | {"hybrid_override_pattern": "ME*-", "mamba_num_heads": 32, "mamba_head_dim": 8, "n_groups": 2}
+        | {"ssm_state_size": 64, "moe_shared_expert_intermediate_size": 128},
+    ),
+    "OLMo 3": ("Olmo3ForCausalLM", LLAMA | {"initializer_range": 0.04}),
+    "Qwen2.5-VL": ("Qwen2_5_VLForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": LLAMA | MROPE}),
+    "Qwen3-VL": ("Qwen3VLForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": LLAMA}),
+    "Qwen3-VL-MoE": ("Qwen3VLMoeForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": LLAMA | EXPERTS}),
+    "Mistral 3": ("Mistral3ForConditionalGeneration", {"text_config": LLAMA, "vision_config": TOWER}),
     "T5's encoder": (
         "T5EncoderModel",
         {"d_model": 128, "d_ff": 256, "num_layers": 2, "num_heads": 2, "vocab_size": 512}
@@ -90,6 +138,9 @@ OPTIONS = {
     "Falcon-40B": ["--format gptq", "--recipe best"],
     "GPT-2": ["--format compressed-tensors", "--scheme w8a8"],
     "BLOOM": ["--format compressed-tensors", "--scheme w8a8"],
+    "Qwen3.5": ["--format compressed-tensors", "--equalize"],
+    "Qwen3-Next": ["--recipe best", "--skip shared_expert"],
+    "DeepSeek V3": ["--recipe best", "--scheme fp8"],
     "Mixtral": ["--override self_attn=8"],
     "Qwen3-MoE": [
         "--format gptq",

@@ -7,6 +7,7 @@ Run it with a Python that has tests/loaders/requirements.txt.
 """
 
 import argparse
+import copy
 import json
 import os
 import random
@@ -52,13 +53,15 @@ def make_source(name: str, folder: Path) -> None:
     class_name, settings = MODELS[name]
     kind = getattr(transformers, class_name)
     torch.manual_seed(0)
-    model = kind(kind.config_class(**settings))
+    model = kind(kind.config_class(**copy.deepcopy(settings)))
     for values in model.parameters():
         if values.ndim == 1:  # a norm of ones or a bias of zeros could be lost unnoticed
             values.data += torch.randn_like(values) / 10
     model.bfloat16().save_pretrained(folder)
-    add_tokenizer(folder, "vision_config" in settings)
+    add_tokenizer(folder, name == "Gemma 3 with a tower")
     # The tower's names as Gemma is published. vLLM takes no others, in floats either.
+    if name != "Gemma 3 with a tower":
+        return
     tensors = load_file(folder / "model.safetensors")
     published = {re.sub(r"^vision_tower\.", r"\g<0>vision_model.", name): tensor for name, tensor in tensors.items()}
     save_file(published, folder / "model.safetensors", {"format": "pt"})
@@ -119,9 +122,9 @@ def has_code(output: Output) -> bool:
     return "```python" in (output.folder / "README.md").read_text()
 
 
-def judge(output: Output) -> tuple[str, list[str]]:
+def judge(output: Output, loaders: list[str]) -> tuple[str, list[str]]:
     """Its row of the table, and what is wrong."""
-    found = {loader: output.outcome_in(loader) for loader in ("transformers", "vllm")}
+    found = {loader: output.outcome_in(loader) for loader in loaders}
     said = {loader: output.report(f"loaders.{loader}") for loader in found}
     if has_code(output):
         found["card"], said["card"] = output.outcome_in("card"), "loads"
@@ -138,13 +141,13 @@ def judge(output: Output) -> tuple[str, list[str]]:
     if cells["transformers"] != "Right" and cells.get("card") == "Right":
         cells["transformers"] += "; right with the card's code"
     options = f"`{output.case.options}`" if output.case.options else ""
-    row = [output.case.model, options, output.report("format"), cells["transformers"], cells["vllm"]]
+    row = [output.case.model, options, output.report("format"), cells["transformers"], cells.get("vllm", "Not run")]
     return f"| {' | '.join(row)} | {'Yes' if output.is_refused else ''} |", [f"{output.case}: {one}" for one in faults]
 
 
 def main(scratch: Path) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--vllm-python", required=True, help="one with vLLM")
+    parser.add_argument("--vllm-python", help="one with vLLM; without it, only transformers is run")
     parser.add_argument("--program", type=Path, default=HERE.parents[1] / "build/gptq-dist")
     parser.add_argument("--keep", type=Path, help="a new folder for the models and the loaders' logs")
     parser.add_argument("words", nargs="*", help="try only the cases whose model or options have one of these")
@@ -158,8 +161,9 @@ def main(scratch: Path) -> int:
 
     cases = [case for case in CASES if any(word in f"{case.model} {case.options}" for word in args.words or [""])]
     outputs = [Output.make(case, args.program, work) for case in cases]
-    load_all({"transformers": sys.executable, "vllm": args.vllm_python}, outputs, work)
-    verdicts = [judge(output) for output in outputs]
+    pythons = {"transformers": sys.executable} | ({"vllm": args.vllm_python} if args.vllm_python else {})
+    load_all(pythons, outputs, work)
+    verdicts = [judge(output, list(pythons)) for output in outputs]
     print("| Model | Options | Format | transformers | vLLM | Needs `--loader` |", "| --- " * 6 + "|", sep="\n")
     print(*(row for row, _ in verdicts), sep="\n")
     faults = [fault for _, some in verdicts for fault in some]

@@ -8,6 +8,9 @@ from safetensors.torch import load_file, save_file
 
 Tensors = dict[str, torch.Tensor]
 
+# Families whose experts transformers does not read one by one.
+ONLY_STACKED = ("granitemoe", "gemma4", "qwen3_vl_moe")
+
 
 def codes_of(words: torch.Tensor, bits: int) -> torch.Tensor:
     """Each row of `words` is a little-endian stream of codes."""
@@ -37,6 +40,17 @@ def from_compressed_tensors(parts: Tensors) -> torch.Tensor:
     return (codes - zeros[:, groups]) * scales[:, groups]
 
 
+def stack_experts(tensors: Tensors) -> None:
+    ending = ".0.down_proj.weight"
+    for module in [name.removesuffix(ending) for name in tensors if name.endswith(f"experts{ending}")]:
+        count = sum(name.startswith(module) and name.endswith("down_proj.weight") for name in tensors)
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{module}.{expert}.{part}_proj.weight") for expert in range(count)])
+            for part in ("gate", "up", "down")
+        )
+        tensors |= {f"{module}.gate_up_proj": torch.cat([gate, up], 1), f"{module}.down_proj": down}
+
+
 def unpack(folder: Path, target: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     is_gptq = config.pop("quantization_config")["quant_method"] == "gptq"
@@ -47,6 +61,8 @@ def unpack(folder: Path, target: Path) -> None:
         parts = {name.removeprefix(f"{module}."): tensors.pop(name) for name in names}
         weight = from_gptq(parts) if is_gptq else from_compressed_tensors(parts)
         tensors[f"{module}.weight"] = weight.T if config["model_type"] == "gpt2" else weight
+    if config["model_type"].startswith(ONLY_STACKED):
+        stack_experts(tensors)
     target.mkdir()
     save_file({name: tensor.float().contiguous() for name, tensor in tensors.items()}, target / "model.safetensors")
     (target / "config.json").write_text(json.dumps(config))
