@@ -46,7 +46,8 @@ void write_random_model(const Config& config, const fs::path& folder, unsigned s
   const SafetensorsWriter writer(folder / "model.safetensors", tensors_of(model, type));
   std::mt19937_64 random(seed);
   for (const auto& [name, tensor] : writer.tensors()) {
-    const bool is_norm = tensor.shape.size() == 1 && (name.ends_with(".weight") || name.ends_with("scale") || name.ends_with("scalar"));
+    const bool is_norm =
+        tensor.shape.size() == 1 && (name.ends_with(".weight") || name.ends_with("scale") || name.ends_with("scalar"));
     // Outliers in the final norm would let the luck of a few channels decide the model's whole error.
     const bool in_layer = name.starts_with(model.names.layers);
     float deviation = tensor.shape.size() == 1 ? 0.1F : 0.7F / std::sqrt(static_cast<float>(tensor.shape.back()));

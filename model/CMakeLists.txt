@@ -5,10 +5,11 @@ add_library(gptq_model STATIC
   chat/chat_template.cpp chat/expression.cpp chat/values.cpp
   description/architecture.cpp description/config.cpp description/json.cpp description/positions.cpp
   description/quantization_layout.cpp description/stages.cpp description/suggestion.cpp
-  families/bloom.cpp families/deepseek.cpp families/falcon.cpp families/families.cpp families/gemma.cpp
-  families/gemma4.cpp families/gpt2.cpp families/gpt_neox.cpp families/granite.cpp families/llama.cpp
-  families/mistral.cpp families/nemotron_h.cpp families/olmo.cpp families/opt.cpp families/phi3.cpp families/qwen.cpp
-  families/qwen_hybrid.cpp families/registry.cpp families/smollm3.cpp families/t5.cpp families/wrappers.cpp
+  families/early/bloom.cpp families/early/falcon.cpp families/early/gpt2.cpp families/early/gpt_neox.cpp
+  families/early/opt.cpp families/early/t5.cpp
+  families/deepseek.cpp families/families.cpp families/gemma.cpp families/gemma4.cpp families/granite.cpp
+  families/llama.cpp families/mistral.cpp families/nemotron_h.cpp families/olmo.cpp families/phi3.cpp families/qwen.cpp
+  families/qwen_hybrid.cpp families/registry.cpp families/smollm3.cpp families/wrappers.cpp
   forward/attention.cpp forward/float16_range.cpp forward/forward.cpp forward/hyper_connection.cpp
   forward/recurrent.cpp forward/routing.cpp
   tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/normalizer.cpp tokenizer/pattern.cpp

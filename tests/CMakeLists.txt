@@ -12,9 +12,9 @@ target_compile_options(hung_disk PRIVATE -fno-sanitize=all)
 add_executable(gptq-dist-tests
   cluster/faults_test.cpp cluster/hosts_test.cpp cluster/slurm_test.cpp
   fuzz/readers.cpp
-  program/bad_input_test.cpp program/eval_test.cpp program/experts_test.cpp program/first_use_test.cpp
-  program/heads_test.cpp program/loaders_test.cpp program/memory_test.cpp program/output_folder_test.cpp
-  program/quantize_test.cpp program/recipes_test.cpp program/report_test.cpp program/resume_test.cpp
+  program/bad_input_test.cpp program/eval_test.cpp program/experts_test.cpp program/families_test.cpp
+  program/first_use_test.cpp program/heads_test.cpp program/loaders_test.cpp program/memory_test.cpp
+  program/output_folder_test.cpp program/quantize_test.cpp program/recipes_test.cpp program/report_test.cpp program/resume_test.cpp
   program/schemes_test.cpp
   support/files.cpp support/job.cpp support/local_hub.cpp support/program.cpp support/pytorch_writer.cpp
   unit/coordinator/verdict_test.cpp

@@ -35,7 +35,11 @@ Index tallest_chunk(const DeviceTraits& traits, const StreamSpecs& streams) {
 
 SavedActivations::SavedActivations(const Session& session, const StopRequests& stop, const Checkpoint* checkpoint,
                                    Pass pass)
-    : session_(session), stop_(stop), checkpoint_(checkpoint), pass_(std::move(pass)), width_(pass_.job.model.residual_width()) {
+    : session_(session),
+      stop_(stop),
+      checkpoint_(checkpoint),
+      pass_(std::move(pass)),
+      width_(pass_.job.model.residual_width()) {
   for (const StreamSpec& stream : pass_.streams) {
     if (stream.samples != nullptr) bytes_ += token_count(*stream.samples) * width_ * size_of(DType::f32);
   }

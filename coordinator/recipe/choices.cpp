@@ -111,7 +111,8 @@ QuantizeJob outline_job(const QuantizeOptions& options, const Architecture& mode
     Grid& grid = place.emplace(usual);
     // Inputs that are never negative, as after a ReLU, would waste half of a symmetric grid. Servers'
     // kernels for experts have no other.
-    const bool is_after_relu = stage.after == Then::activate && !stage.is_routed() && !model.mlp_of(stage).gated &&
+    const bool is_after_relu =
+        stage.after == Then::activate && !stage.is_routed() && !model.mlp_of(stage).gated &&
         std::ranges::contains(std::array{Activation::relu, Activation::squared_relu}, model.mlp_of(stage).activation);
     grid.inputs.offset = offset_for(usual.inputs.rounds() && !usual.is_float() && is_after_relu);
     grid.bits = bits.value_or(usual.bits);

@@ -39,6 +39,23 @@ transformers.{}PreTrainedModel._init_weights = transformers.PreTrainedModel._ini
                      family);
 }
 
+/// Python that has transformers stack single experts as it loads them.
+std::string stacking_of_experts(std::string_view model_type) {
+  return fmt::format(R"(from transformers import conversion_mapping
+from transformers.core_model_loading import Concatenate, MergeModulelist, WeightConverter
+
+# Quantized experts are stored one by one, and this family expects them stacked.
+gate_up = ["experts.*.gate_proj.weight", "experts.*.up_proj.weight"]
+stacking = [
+    WeightConverter(gate_up, "experts.gate_up_proj", [MergeModulelist(), Concatenate(dim=1)]),
+    WeightConverter("experts.*.down_proj.weight", "experts.down_proj", [MergeModulelist()]),
+]
+usual = conversion_mapping.get_checkpoint_conversion_mapping("{0}") or []
+conversion_mapping.register_checkpoint_conversion_mapping("{0}", stacking + usual, overwrite=True)
+)",
+                     model_type);
+}
+
 /// What loaders care about in a model's grids.
 struct Features {
   Grid usual;
@@ -113,6 +130,8 @@ Rules rules_of_compressed_tensors(const Architecture& model, const QuantizationL
               {model.is_encoder(), {kTransformers, fails, "T5", plain_initialization("T5")}},
               {model.stores_transposed, {kTransformers, has_bytes ? fails : misreads, "GPT-2 as compressed-tensors"}},
               {model.stores_transposed && has_bytes, {kVllm, fails, "GPT-2 with quantized activations"}},
+              {has.quantizes_experts() && model.requires_stacked_experts(),
+               {kTransformers, fails, "this family's experts", stacking_of_experts(model.model_type)}},
               {has.skips_experts(), {kTransformers, misreads, "experts in floats, as compressed-tensors"}},
               {has.of_experts.size() > 1, {kTransformers, misreads, "experts whose width differs by layer"}},
               {has.quantizes_experts() && (has.usual.has_zero_points() || (has_bytes && !has.usual.is_float())),
@@ -132,6 +151,7 @@ Rules rules_of_compressed_tensors(const Architecture& model, const QuantizationL
 
 std::string auto_class(const Architecture& model) {
   if (model.is_encoder()) return "T5EncoderModel";
+  if (model.gives_logits() && !model.names.towers.empty()) return "AutoModelForImageTextToText";
   if (model.output != Output::scores) return model.gives_logits() ? "AutoModelForCausalLM" : "AutoModel";
   return model.class_name.ends_with("ForTokenClassification") ? "AutoModelForTokenClassification"
                                                               : "AutoModelForSequenceClassification";
@@ -256,7 +276,8 @@ std::string Loading::instructions(const Architecture& model, bool needs_bf16) co
         "With transformers, and {0}:\n\n```python\n{1}from transformers import {2}\n\n"
         "model = {2}.from_pretrained(\"PATH\", device_map=\"cuda\"{3})  # or on \"cpu\"\n```\n\n",
         format_ == "gptq" ? "optimum and gptqmodel" : "compressed-tensors", patches, auto_class(model),
-        needs_bf16 ? ", dtype=\"bfloat16\"" : "");
+        fmt::format("{}{}", needs_bf16 ? ", dtype=\"bfloat16\"" : "",
+                    model.requires_stacked_experts() ? ", experts_implementation=\"grouped_mm\"" : ""));
   }
   return text.empty() ? "`gptq-dist eval PATH` reads it.\n\n" : text;
 }

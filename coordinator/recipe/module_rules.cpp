@@ -53,8 +53,7 @@ RuledBits apply_module_rules(const QuantizeOptions& options, const Architecture&
     const std::string prefix = model.prefix(layer);
     const std::vector<Stage> stages = model.stages(layer);
     of_layer.resize(stages.size());
-    for (const auto alike :
-         stages | std::views::chunk_by(std::mem_fn(&Stage::goes_with))) {
+    for (const auto alike : stages | std::views::chunk_by(std::mem_fn(&Stage::goes_with))) {
       for (const Rule& rule : rules | std::views::reverse) {
         const auto matches = [&](const Linear& linear) { return rule.pattern.occurs_in(prefix + linear.name); };
         if (std::ranges::none_of(alike | std::views::transform(&Stage::linears) | std::views::join, matches)) continue;

@@ -64,7 +64,9 @@ void check_gather_columns(Backend& backend) {
     const Dense source = fixture.normal(5, 37, type);
     const DeviceView target = fixture.blank(5, order.cols, type, 3);
     backend.gather_columns(fixture.put(source, type, 2), fixture.put(order, DType::i32), target);
-    const auto wanted = [&](Index i, Index j) { return order(0, j) < 0 ? 0 : source(i, static_cast<Index>(order(0, j))); };
+    const auto wanted = [&](Index i, Index j) {
+      return order(0, j) < 0 ? 0 : source(i, static_cast<Index>(order(0, j)));
+    };
     fixture.expect(target, {5, order.cols, wanted}, 0, "gathered columns");
   }
 }
@@ -79,8 +81,8 @@ void check_normalize(Backend& backend) {
       const Dense bias = fixture.normal(1, n);
       for (const auto& [centred, weighs] : {std::pair{false, true}, {true, true}, {false, false}}) {
         const DeviceView y = fixture.blank(3, n, type);
-        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F, weighs ? fixture.put(weight) : DeviceView{},
-                           centred ? fixture.put(bias) : DeviceView{}},
+        backend.normalize({centred ? NormKind::layer : NormKind::rms, 0.25F,
+                           weighs ? fixture.put(weight) : DeviceView{}, centred ? fixture.put(bias) : DeviceView{}},
                           fixture.put(x), y);
         const auto average = [&](const auto& term) {
           return Dense(3, 1, [&](Index i, Index /*col*/) {
@@ -90,7 +92,8 @@ void check_normalize(Backend& backend) {
         const Dense mean = average([&](Index i, Index k) { return centred ? x(i, k) : 0; });
         const Dense variance = average([&](Index i, Index k) { return std::pow(x(i, k) - mean(i, 0), 2); });
         const Dense wanted(3, n, [&](Index i, Index j) {
-          return (x(i, j) - mean(i, 0)) / std::sqrt(variance(i, 0) + 0.25) * (weighs ? weight(0, j) : 1) + (centred ? bias(0, j) : 0);
+          return (x(i, j) - mean(i, 0)) / std::sqrt(variance(i, 0) + 0.25) * (weighs ? weight(0, j) : 1) +
+                 (centred ? bias(0, j) : 0);
         });
         fixture.expect(y, wanted, 1e-5, "norm");
       }
@@ -117,7 +120,8 @@ void check_activate(Backend& backend, Index width) {
     Dense x = fixture.normal(4, 2 * width, type, 3);
     x(0, 0) = -1024;
     x(0, 1) = 1024;
-    for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu, Activation::squared_relu, Activation::sigmoid}) {
+    for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu,
+                                      Activation::squared_relu, Activation::sigmoid}) {
       const DeviceView in_place = fixture.put(x, type);
       backend.activate(function, in_place, {}, in_place);
       fixture.expect(in_place, {4, 2 * width, [&](Index i, Index j) { return activated(function, x(i, j)); }}, 2e-6,

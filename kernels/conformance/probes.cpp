@@ -171,7 +171,8 @@ void recur(Probe& probe, const RecurrenceBlock& block) {
   RecurrenceBlock part = probe.is_partial() ? block.item(item) : block;
   part.similarities = probe.in(part.similarities, kOfUnitVectors);
   part.constants = probe.in(part.constants, kSlowDecay);
-  for (DeviceView* operand : {&part.recalled, &part.values, &part.steps, &part.strengths}) *operand = probe.in(*operand);
+  for (DeviceView* operand : {&part.recalled, &part.values, &part.steps, &part.strengths})
+    *operand = probe.in(*operand);
   for (DeviceView* result : {&part.y, &part.writes, &part.states}) *result = probe.out(*result);
   probe.backend().recur(part);
 }

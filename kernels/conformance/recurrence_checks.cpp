@@ -22,10 +22,11 @@ void check_convolve(Backend& backend, Index channels) {
                         length > 1 ? fixture.put(bias) : DeviceView{}, y});
       const Dense wanted(2 * length, channels, [&](Index row, Index channel) {
         const double sum = (length > 1 ? bias(0, channel) : 0) + sum_over(kTaps, [&](Index tap) {
-          const Index position = row % length + tap - (kTaps - 1);
-          return weights(tap, channel) * (position < 0 ? history((row / length + 1) * (kTaps - 1) + position, channel)
-                                                       : x(row / length * length + position, channel));
-        });
+                             const Index position = row % length + tap - (kTaps - 1);
+                             return weights(tap, channel) *
+                                    (position < 0 ? history((row / length + 1) * (kTaps - 1) + position, channel)
+                                                  : x(row / length * length + position, channel));
+                           });
         return sum / (1 + std::exp(-sum));
       });
       fixture.expect(y, wanted, 1e-5, "convolution");
@@ -45,9 +46,17 @@ void check_recurrence_of(Backend& backend, Index length, Index value_size, bool 
   Dense constants = fixture.normal(kHeadConstants, kHeads, DType::f32, 0.5);
   for (Index head = 0; head < kHeads; ++head) constants(kLogRate, head) = 2 * static_cast<double>(head) - 4;
   Dense states = fixture.normal(2 * kHeads * kKeySize, value_size);
-  const Recurrence call{2, length, 0.5F, fixture.put(queries_and_keys), !has_delta, fixture.put(values, DType::f32, 3),
-                        fixture.put(steps, DType::f32, 1), has_delta ? fixture.put(strengths) : DeviceView{},
-                        fixture.put(constants), fixture.blank(values.rows, values.cols), fixture.put(states)};
+  const Recurrence call{2,
+                        length,
+                        0.5F,
+                        fixture.put(queries_and_keys),
+                        !has_delta,
+                        fixture.put(values, DType::f32, 3),
+                        fixture.put(steps, DType::f32, 1),
+                        has_delta ? fixture.put(strengths) : DeviceView{},
+                        fixture.put(constants),
+                        fixture.blank(values.rows, values.cols),
+                        fixture.put(states)};
   recur_in_blocks(backend, call);
 
   const Dense wanted(values.rows, values.cols, [&](Index token, Index channel) {
@@ -58,7 +67,9 @@ void check_recurrence_of(Backend& backend, Index length, Index value_size, bool 
     const auto element = [&](bool is_key, Index k) {
       return queries_and_keys(token, ((is_key == has_delta ? 2 : 0) + head / 2) * kKeySize + k);
     };
-    const auto recall = [&](bool by_key) { return sum_over(kKeySize, [&](Index k) { return state(k) * element(by_key, k); }); };
+    const auto recall = [&](bool by_key) {
+      return sum_over(kKeySize, [&](Index k) { return state(k) * element(by_key, k); });
+    };
     const double step = std::log1p(std::exp(steps(token, head) + constants(kStepBias, head)));
     for (Index k = 0; k < kKeySize; ++k) state(k) *= std::exp(-step * std::exp(constants(kLogRate, head)));
     const double value = values(token, channel);

@@ -26,7 +26,8 @@ void attend_tile(Backend& backend, const Attending& call, Range items, Range pos
   const Index rows_per_item = heads.length * heads.layout.group();
   // Keys that are before every row's window are left out, and the mask counts from the first that is not.
   KeyMask mask = call.mask(items, positions);
-  const Index first_key = call.key_bias.empty() && call.all_keys == 0 ? mask.visible_keys(0).begin / kKeyAlignment * kKeyAlignment : 0;
+  const Index first_key =
+      call.key_bias.empty() && call.all_keys == 0 ? mask.visible_keys(0).begin / kKeyAlignment * kKeyAlignment : 0;
   const Index keys = keys_for(call, positions) - first_key;
   mask.first_position -= first_key;
 

@@ -39,16 +39,34 @@ void recur_in_blocks(Backend& backend, const Recurrence& call) {
     const DeviceMatrix similarities = backend.allocate(DType::f32, items * asking, length);
     const DeviceMatrix recalled = backend.allocate(DType::f32, items * asking, call.states.cols);
     const DeviceMatrix writes = backend.allocate(DType::f32, items * length, call.states.cols);
-    backend.multiply({.a = gathered.top(asking), .b = keys, .c = similarities.top(asking), .transpose_b = true,
-                      .batch = items, .a_step = 2 * length, .b_step = 2 * length, .c_step = asking});
-    backend.multiply({.a = gathered.top(asking), .b = call.states.top(key_size), .c = recalled.top(asking),
-                      .batch = items, .a_step = 2 * length, .b_step = key_size, .c_step = asking});
+    backend.multiply({.a = gathered.top(asking),
+                      .b = keys,
+                      .c = similarities.top(asking),
+                      .transpose_b = true,
+                      .batch = items,
+                      .a_step = 2 * length,
+                      .b_step = 2 * length,
+                      .c_step = asking});
+    backend.multiply({.a = gathered.top(asking),
+                      .b = call.states.top(key_size),
+                      .c = recalled.top(asking),
+                      .batch = items,
+                      .a_step = 2 * length,
+                      .b_step = key_size,
+                      .c_step = asking});
     const Range tokens{positions.begin, (call.sequences - 1) * call.length + positions.end};
     backend.recur({call.sequences, length, call.length, call.query_scale, similarities, recalled,
                    call.values.row_block(tokens), call.steps.row_block(tokens), call.strengths.row_block(tokens),
                    call.constants, call.y.row_block(tokens), writes, call.states});
-    backend.multiply({.a = keys, .b = writes.top(length), .c = call.states.top(key_size), .transpose_a = true,
-                      .update = Update::add, .batch = items, .a_step = 2 * length, .b_step = length, .c_step = key_size});
+    backend.multiply({.a = keys,
+                      .b = writes.top(length),
+                      .c = call.states.top(key_size),
+                      .transpose_a = true,
+                      .update = Update::add,
+                      .batch = items,
+                      .a_step = 2 * length,
+                      .b_step = length,
+                      .c_step = key_size});
   }
 }
 

@@ -127,7 +127,8 @@ void normalize(const Normalization& norm, DeviceView x, DeviceView y, Index row)
   const float* weight = norm.weight.empty() ? nullptr : read_row<1>(norm.weight, 0);
   const float* bias = norm.bias.empty() ? nullptr : read_row<2>(norm.bias, 0);
   for (Index i = 0; i < x.cols; i += kLanes) {
-    store(MulAdd(load(values + i) * inverse, weight != nullptr ? load(weight + i) : splat(1), bias != nullptr ? load(bias + i) : splat(0)),
+    store(MulAdd(load(values + i) * inverse, weight != nullptr ? load(weight + i) : splat(1),
+                 bias != nullptr ? load(bias + i) : splat(0)),
           values + i);
   }
   write_row(values, y, row);

@@ -165,8 +165,12 @@ class CudaBackend final : public Backend {
   void normalize(const Normalization& norm, DeviceView x, DeviceView y) override {
     cuda::normalize(work(), norm, x, y);
   }
-  void activate(Activation function, DeviceView x, DeviceView factors, DeviceView y) override { cuda::activate(work(), function, x, factors, y); }
-  void gather_columns(DeviceView source, DeviceView order, DeviceView target) override { cuda::gather_columns(work(), source, order, target); }
+  void activate(Activation function, DeviceView x, DeviceView factors, DeviceView y) override {
+    cuda::activate(work(), function, x, factors, y);
+  }
+  void gather_columns(DeviceView source, DeviceView order, DeviceView target) override {
+    cuda::gather_columns(work(), source, order, target);
+  }
   void convolve(const Convolution& convolution) override { cuda::convolve(work(), convolution); }
   void recur(const RecurrenceBlock& block) override { cuda::recur(work(), block); }
   void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) override {

@@ -137,13 +137,14 @@ void gather_columns(cudaStream_t stream, DeviceView source, DeviceView order, De
 }
 
 void convolve(cudaStream_t stream, const Convolution& call) {
-  for_each_bundle(stream, call.y, {call.x, call.history, call.weights, call.bias}, [=] __device__(Index row, auto cols) {
-    decltype(load(call.bias, 0, cols)) sums{};
-    if (!call.bias.empty()) sums = load(call.bias, 0, cols);
-    for (Index tap = 0; tap < call.weights.rows; ++tap)
-      sums = each(MulAdd, load(call.input(row, tap), 0, cols), load(call.weights, tap, cols), sums);
-    store(each([](float sum) { return activation_of(Activation::silu, sum); }, sums), call.y, row, cols);
-  });
+  for_each_bundle(
+      stream, call.y, {call.x, call.history, call.weights, call.bias}, [=] __device__(Index row, auto cols) {
+        decltype(load(call.bias, 0, cols)) sums{};
+        if (!call.bias.empty()) sums = load(call.bias, 0, cols);
+        for (Index tap = 0; tap < call.weights.rows; ++tap)
+          sums = each(MulAdd, load(call.input(row, tap), 0, cols), load(call.weights, tap, cols), sums);
+        store(each([](float sum) { return activation_of(Activation::silu, sum); }, sums), call.y, row, cols);
+      });
 }
 
 void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const Heads& heads) {

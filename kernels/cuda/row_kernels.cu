@@ -45,7 +45,8 @@ __global__ void normalize_kernel(Normalization norm, DeviceView x, DeviceView y)
   };
   for (Columns<Count> cols{threadIdx.x % Threads * Count}; cols.first < x.cols; cols.first += Index{Threads} * Count) {
     const auto bias = norm.bias.empty() ? Bundle<float, Count>{} : load(norm.bias, 0, cols);
-    const auto weight = norm.weight.empty() ? each([](float /*zero*/) { return 1.0F; }, bias) : load(norm.weight, 0, cols);
+    const auto weight =
+        norm.weight.empty() ? each([](float /*zero*/) { return 1.0F; }, bias) : load(norm.weight, 0, cols);
     store(each(normalized, load(x, row, cols), weight, bias), y, row, cols);
   }
 }

@@ -41,6 +41,10 @@ Architecture Architecture::with_layers(std::span<const Index> chosen) const {
   return model;
 }
 
+bool Architecture::requires_stacked_experts() const {
+  return std::ranges::any_of(branches<Experts>(), [](const Experts& experts) { return experts.stacks.are_required; });
+}
+
 Router Architecture::largest_router() const {
   Router largest;
   for (const Experts& experts : branches<Experts>()) {
@@ -88,7 +92,8 @@ bool Architecture::is_in_layers(const std::string& tensor) const {
 
 std::vector<std::string> Architecture::float_modules() const {
   std::set<std::string> modules(std::from_range, names.towers);
-  for (Index layer = layers; layer < layers + prediction_layers; ++layer) modules.insert(fmt::format("layers.{}.", layer));
+  for (Index layer = layers; layer < layers + prediction_layers; ++layer)
+    modules.insert(fmt::format("layers.{}.", layer));
   if (std::ranges::any_of(branches<Attention>(), &Attention::has_indexer)) modules.insert("self_attn.indexer");
   if (std::ranges::distance(branches<Recurrent>()) > 0) modules.insert("mtp.");  // where hybrids keep prediction layers
   for (const Recurrent& recurrent : branches<Recurrent>()) {

@@ -42,11 +42,12 @@ struct Architecture {
   bool outgrows_f16 = false;       ///< Its activations pass float16's range, even where its weights have that type.
   float logit_cap = 0;             ///< If not zero, a logit x becomes cap · tanh(x / cap).
   float logit_scale = 1;
-  float branch_scale = 1;          ///< A factor on what each dense branch adds to the residual stream.
-  Index prediction_layers = 0;     ///< Layers for multi-token prediction, numbered after the others. They are carried over.
-  Index streams = 1;               ///< Residual streams, which lie side by side at the start of each row.
+  float branch_scale = 1;  ///< A factor on what each dense branch adds to the residual stream.
+  Index prediction_layers =
+      0;              ///< Layers for multi-token prediction, numbered after the others. They are carried over.
+  Index streams = 1;  ///< Residual streams, which lie side by side at the start of each row.
   Index stream_gate_rank = 0;
-  Index carried_width = 0;         ///< Further columns of those rows, in which branches leave things for later ones.
+  Index carried_width = 0;  ///< Further columns of those rows, in which branches leave things for later ones.
   /// Keys of the config that would change the arithmetic in another family, and that transformers passes over in this.
   std::vector<std::string> ignored_options;
 
@@ -120,6 +121,7 @@ struct Architecture {
       }
     }
   }
+  [[nodiscard]] bool requires_stacked_experts() const;
   /// The router with the most experts, or one with none if the model is dense.
   [[nodiscard]] Router largest_router() const;
 
@@ -130,7 +132,9 @@ struct Architecture {
   [[nodiscard]] const Attention& attention_of(const Stage& stage) const {
     return std::get<Attention>(branch_of(stage));
   }
-  [[nodiscard]] const Recurrent& recurrent_of(const Stage& stage) const { return std::get<Recurrent>(branch_of(stage)); }
+  [[nodiscard]] const Recurrent& recurrent_of(const Stage& stage) const {
+    return std::get<Recurrent>(branch_of(stage));
+  }
   [[nodiscard]] const Experts& experts_of(const Stage& stage) const { return std::get<Experts>(branch_of(stage)); }
   [[nodiscard]] const Router& router_of(const Stage& stage) const { return experts_of(stage).router; }
   [[nodiscard]] const Mlp& mlp_of(const Stage& stage) const;

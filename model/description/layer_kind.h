@@ -66,7 +66,7 @@ struct Attention {
   bool normalizes_values = false;  ///< Each value head goes through a norm that has no weight.
   bool keys_are_values = false;    ///< There is no linear for the values. They are the keys before their norm.
   bool gated = false;              ///< Each query head is followed by a gate, whose sigmoid multiplies its output.
-  bool has_indexer = false;  ///< An idle module picks the keys in texts longer than the context.
+  bool has_indexer = false;        ///< An idle module picks the keys in texts longer than the context.
   std::optional<Latent> latent;
   Keys keys = Keys::own;
   Range kept_columns;  ///< Where kept keys and values lie in the residual stream's rows.
@@ -146,6 +146,8 @@ struct Experts {
   struct Stacks {
     std::string in;
     std::string out;
+    bool are_required =
+        false;  ///< By transformers, which passes over single experts unless it is told how to stack them.
   };
 
   Router router;

@@ -38,22 +38,10 @@ Stretch yarn_stretch(const Config& rope, double trained_length, double theta, do
 }
 
 void refuse_unknown_keys(const Config& rope) {
-  static const std::set<std::string> known_keys{"rope_type",
-                                                "type",
-                                                "rope_theta",
-                                                "factor",
-                                                "low_freq_factor",
-                                                "high_freq_factor",
-                                                "attention_factor",
-                                                "beta_fast",
-                                                "beta_slow",
-                                                "truncate",
-                                                "finetuned",
-                                                "original_max_position_embeddings",
-                                                "partial_rotary_factor",
-                                                "short_factor",
-                                                "long_factor", "mscale", "mscale_all_dim", "llama_4_scaling_beta",
-      "max_position_embeddings",
+  static const std::set<std::string> known_keys{
+      "rope_type", "type", "rope_theta", "factor", "low_freq_factor", "high_freq_factor", "attention_factor",
+      "beta_fast", "beta_slow", "truncate", "finetuned", "original_max_position_embeddings", "partial_rotary_factor",
+      "short_factor", "long_factor", "mscale", "mscale_all_dim", "llama_4_scaling_beta", "max_position_embeddings",
       // On text, the axes of multimodal RoPE are all the same.
       "mrope_section", "mrope_interleaved", "interleaved"};
   for (const auto& item : rope.values().items()) {
@@ -134,18 +122,22 @@ Rotary read_rotary(const Config& config, Index whole_head, Index context) {
     stretch = yarn_stretch(rope, trained_length, theta, static_cast<double>(head_size));
     rotary.amplitude = static_cast<float>(yarn_amplitude(rope));
   } else if (type != "default" && type != "dynamic" && type != "linear" && !is_long && !is_proportional) {
-    rope.refuse(type_key, "which is not implemented. These are: default, linear, dynamic, llama3, yarn, longrope, proportional.");
+    rope.refuse(type_key,
+                "which is not implemented. These are: default, linear, dynamic, llama3, yarn, longrope, proportional.");
   }
-  if (type != "default" && !is_long && !is_proportional && !rope.has("factor")) rope.refuse("factor", "but this kind of scaling needs it");
+  if (type != "default" && !is_long && !is_proportional && !rope.has("factor"))
+    rope.refuse("factor", "but this kind of scaling needs it");
 
   for (Index i = 0; i < head_size / 2; ++i) {
-    const double frequency = i >= turned / 2 ? 0 : std::pow(theta, -2.0 * static_cast<double>(i) / static_cast<double>(head_size));
+    const double frequency =
+        i >= turned / 2 ? 0 : std::pow(theta, -2.0 * static_cast<double>(i) / static_cast<double>(head_size));
     const double share = std::clamp(stretch(i, frequency), 0.0, 1.0);
     rotary.frequencies.push_back(static_cast<float>(std::lerp(frequency, frequency / factor, share)));
   }
   if (is_long) apply_short_factors(rope, trained_length, rotary);
   // Past the first context, Llama 4's scaling makes the queries grow. We stay below that.
-  if (yarn_weight(rope, "llama_4_scaling_beta") > 0) rotary.longest = std::min(context, static_cast<Index>(trained_length));
+  if (yarn_weight(rope, "llama_4_scaling_beta") > 0)
+    rotary.longest = std::min(context, static_cast<Index>(trained_length));
   return rotary;
 }
 

@@ -34,7 +34,7 @@ inline constexpr std::string_view kKeyNorm = "key norm";
 inline constexpr std::string_view kRelativeBias = "relative bias";  ///< [buckets, heads]
 inline constexpr std::string_view kClosingWeight = "closing norm weight";
 inline constexpr std::string_view kClosingBias = "closing norm bias";
-inline constexpr std::string_view kProjection = "projection";  ///< [the width after it, the width before]
+inline constexpr std::string_view kProjection = "projection";       ///< [the width after it, the width before]
 inline constexpr std::string_view kFloatWeights = "float weights";  ///< Modules::float_in, one below another
 inline constexpr std::string_view kConvolution = "convolution";     ///< [channels, taps]
 inline constexpr std::string_view kConvolutionBias = "convolution bias";
@@ -80,9 +80,9 @@ struct Stage {
   Index result_width = 0;  ///< The width of the target's rows.
   Index first_result = 0;
   bool updates_source = false;  ///< It leaves something for later layers in the residual stream's rows.
-  bool keeps_f32 = false;  ///< Its weights are float32 even in a model whose other matrices are narrower.
+  bool keeps_f32 = false;       ///< Its weights are float32 even in a model whose other matrices are narrower.
   bool same_input_as_previous = false;
-  Index expert = -1;  ///< If not negative, only that expert's tokens go through the stage.
+  Index expert = -1;       ///< If not negative, only that expert's tokens go through the stage.
   bool is_shared = false;  ///< The expert is one that gets every token. Its number follows the others'.
   std::string closing_norm;
   std::vector<SmallTensor> small_tensors;  ///< In the order of the row, which checkpoints store as it is.
@@ -97,7 +97,9 @@ struct Stage {
     return is_expert() && next.is_expert() && is_shared == next.is_shared;
   }
   /// Whether attention's keys and values are made from its outputs.
-  [[nodiscard]] bool feeds_keys() const { return then == Then::attend || (then == Then::pass_on && source == kResidual); }
+  [[nodiscard]] bool feeds_keys() const {
+    return then == Then::attend || (then == Then::pass_on && source == kResidual);
+  }
   /// A router stays in floats, since its errors would change which experts run.
   [[nodiscard]] bool is_router() const { return then == Then::route; }
 

@@ -58,7 +58,9 @@ struct StageTensors {
   [[nodiscard]] View<S> matrix() const { return block.reshaped(1, matrix_bytes(stage, layout)); }
 
   /// The weights as floats, [outputs, inputs]. The channel scales are already in them.
-  [[nodiscard]] View<S> dense() const { return {block.data, float_type_of(stage, layout), stage.outputs(), stage.inputs, stage.inputs}; }
+  [[nodiscard]] View<S> dense() const {
+    return {block.data, float_type_of(stage, layout), stage.outputs(), stage.inputs, stage.inputs};
+  }
   [[nodiscard]] Packed<S> packed() const {
     Packed<S> parts = Packed<S>::within(block, layout.grid.value(), stage.inputs, stage.outputs());
     parts.channel_scales = part(kChannelScales);

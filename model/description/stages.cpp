@@ -19,7 +19,8 @@ class SmallTensors {
     if (!list_.empty()) return;
     add_norm(stage.norm, stage.inputs, kNormWeight, kNormBias);
     add(kChannelScales, "", {stage.inputs});
-    for (const Linear& linear : stage.linears) add(kBias, linear.name + ".bias", {linear.outputs}).is_allowed = linear.bias;
+    for (const Linear& linear : stage.linears)
+      add(kBias, linear.name + ".bias", {linear.outputs}).is_allowed = linear.bias;
   }
 
   /// `name` is relative to the layer, and empty for a part that stays zero.
@@ -124,8 +125,13 @@ class BranchStages {
   }
 
   [[nodiscard]] Stage opening(const Modules& modules, Then then, Index result_width) const {
-    Stage stage{.layer = layer_, .branch = branch_, .inputs = model_.hidden, .then = then, .target = buffer_,
-                .source_width = model_.residual_width(), .result_width = result_width};
+    Stage stage{.layer = layer_,
+                .branch = branch_,
+                .inputs = model_.hidden,
+                .then = then,
+                .target = buffer_,
+                .source_width = model_.residual_width(),
+                .result_width = result_width};
     stage.norm = modules.norm;
     stage.linears = modules.in;
     SmallTensors tensors(model_, stage);
@@ -137,9 +143,17 @@ class BranchStages {
 
   /// A stage that reads `columns` of the rows that `before` has written to.
   [[nodiscard]] Stage following(const Stage& before, Range columns, const Linear& linear, Then then) const {
-    return {.layer = layer_, .branch = branch_, .inputs = columns.size(), .linears = {linear}, .after = before.then,
-            .then = then, .source = before.target, .source_width = before.result_width, .first_input = columns.begin,
-            .expert = before.expert, .is_shared = before.is_shared};
+    return {.layer = layer_,
+            .branch = branch_,
+            .inputs = columns.size(),
+            .linears = {linear},
+            .after = before.then,
+            .then = then,
+            .source = before.target,
+            .source_width = before.result_width,
+            .first_input = columns.begin,
+            .expert = before.expert,
+            .is_shared = before.is_shared};
   }
 
   /// `inputs` is needed only where they are not all that `opened` leaves.

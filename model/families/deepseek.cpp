@@ -19,7 +19,8 @@ void use_deepseek_experts(Architecture& model, const Config& config) {
   const Index dense = config.count("first_k_dense_replace", 1);
   use_experts(model, experts, [&](Index layer) { return types.empty() ? layer >= dense : types[layer] == "sparse"; });
   constexpr Index kMostPredictionLayers = 16;
-  model.prediction_layers = std::min(config.count("num_nextn_predict_layers", config.count("num_mtp_layers", 1)), kMostPredictionLayers);
+  model.prediction_layers =
+      std::min(config.count("num_nextn_predict_layers", config.count("num_mtp_layers", 1)), kMostPredictionLayers);
 }
 
 void use_latent_attention(Attention& attention, const Config& config) {
@@ -63,8 +64,13 @@ Router read_sigmoid_router(const Config& config, const std::string& name) {
 }
 
 Architecture describe_deepseek_v3(const Config& config) {
-  OrderedJson values = with_defaults(config, {{"max_position_embeddings", 4096}, {"q_lora_rank", 1536}, {"n_group", 8},
-      {"topk_group", 4}, {"routed_scaling_factor", 2.5}, {"first_k_dense_replace", 3}}).values();
+  OrderedJson values = with_defaults(config, {{"max_position_embeddings", 4096},
+                                              {"q_lora_rank", 1536},
+                                              {"n_group", 8},
+                                              {"topk_group", 4},
+                                              {"routed_scaling_factor", 2.5},
+                                              {"first_k_dense_replace", 3}})
+                           .values();
   values["head_dim"] = config.size("qk_rope_head_dim", 64);  // as far as RoPE is concerned
   const Config full(values, config.source());
   Architecture model = describe_llama(full);
@@ -81,19 +87,33 @@ Architecture describe_deepseek_v32(const Config& config) {
 }
 
 Architecture describe_glm_moe_dsa(const Config& config) {
-  return describe_deepseek_v32(with_defaults(config, {{"max_position_embeddings", 202752}, {"rms_norm_eps", 1e-5},
-      {"q_lora_rank", 2048}, {"qk_nope_head_dim", 192}, {"v_head_dim", 256}, {"n_group", 1}, {"topk_group", 1}}));
+  return describe_deepseek_v32(with_defaults(config, {{"max_position_embeddings", 202752},
+                                                      {"rms_norm_eps", 1e-5},
+                                                      {"q_lora_rank", 2048},
+                                                      {"qk_nope_head_dim", 192},
+                                                      {"v_head_dim", 256},
+                                                      {"n_group", 1},
+                                                      {"topk_group", 1}}));
 }
 
 Architecture describe_glm4_moe_lite(const Config& config) {
-  return describe_deepseek_v3(with_defaults(config, {{"max_position_embeddings", 202752}, {"rms_norm_eps", 1e-5},
-      {"q_lora_rank", 768}, {"qk_nope_head_dim", 192}, {"v_head_dim", 256}, {"n_group", 1}, {"topk_group", 1},
-      {"num_experts_per_tok", 4}, {"routed_scaling_factor", 1.8}, {"first_k_dense_replace", 1}}));
+  return describe_deepseek_v3(with_defaults(config, {{"max_position_embeddings", 202752},
+                                                     {"rms_norm_eps", 1e-5},
+                                                     {"q_lora_rank", 768},
+                                                     {"qk_nope_head_dim", 192},
+                                                     {"v_head_dim", 256},
+                                                     {"n_group", 1},
+                                                     {"topk_group", 1},
+                                                     {"num_experts_per_tok", 4},
+                                                     {"routed_scaling_factor", 1.8},
+                                                     {"first_k_dense_replace", 1}}));
 }
 
 Architecture describe_glm4_moe(const Config& config) {
-  const Config full = with_defaults(config, {{"max_position_embeddings", 131072}, {"rms_norm_eps", 1e-5},
-                                             {"num_key_value_heads", 8}, {"partial_rotary_factor", 0.5}});
+  const Config full = with_defaults(config, {{"max_position_embeddings", 131072},
+                                             {"rms_norm_eps", 1e-5},
+                                             {"num_key_value_heads", 8},
+                                             {"partial_rotary_factor", 0.5}});
   Architecture model = describe_llama(full);
   Attention& attention = only<Attention>(model);
   attention.modules.out.bias = false;

@@ -53,7 +53,8 @@ void add_window(Architecture& model, const Config& config, const std::function<b
                       [&](LayerKind& kind) { std::get<Attention>(kind.branches.front()).window = keys; });
 }
 
-Rotary read_rotary_of_kind(const Config& config, const std::string& kind, OrderedJson otherwise, Index head_size, Index context) {
+Rotary read_rotary_of_kind(const Config& config, const std::string& kind, OrderedJson otherwise, Index head_size,
+                           Index context) {
   const Config kinds = config.object("rope_parameters");
   if (kinds.has("rope_type")) config.refuse("rope_parameters", "but must be given for each kind of layer");
   if (!kinds.values().empty()) otherwise["rope_parameters"] = kinds.object(kind).values();
@@ -95,8 +96,8 @@ Activation read_activation(const Config& config, const std::string& key, const s
                                                        {"gelu_fast", Activation::gelu_tanh},
                                                        {"relu", Activation::relu},
                                                        {"relu2", Activation::squared_relu},
-{"sigmoid", Activation::sigmoid},
-{"silu", Activation::silu},
+                                                       {"sigmoid", Activation::sigmoid},
+                                                       {"silu", Activation::silu},
                                                        {"swish", Activation::silu}};
   const auto found = known.find(config.text(key, otherwise));
   if (found == known.end()) config.refuse(key, "which is not an implemented activation function");

@@ -77,8 +77,10 @@ void add_window(Architecture& model, const Config& config, const std::function<b
 std::vector<std::string> read_layer_types(const Config& config, const std::string& key, Index layers,
                                           std::initializer_list<std::string_view> known);
 
-/// The RoPE of one kind of layer, in a config that has settings for each kind. `otherwise` has old spellings and defaults.
-Rotary read_rotary_of_kind(const Config& config, const std::string& kind, OrderedJson otherwise, Index head_size, Index context);
+/// The RoPE of one kind of layer, in a config that has settings for each kind. `otherwise` has old spellings and
+/// defaults.
+Rotary read_rotary_of_kind(const Config& config, const std::string& kind, OrderedJson otherwise, Index head_size,
+                           Index context);
 
 /// The names of an MLP's linears: those that read its input, and then the last.
 using MlpNames = std::vector<std::string>;

@@ -44,14 +44,16 @@ Architecture describe_gemma2(const Config& config) {
 
 Architecture describe_gemma3_text(const Config& config) {
   config.refuse_unless("attn_logit_softcapping", nullptr);
-  const Config full = with_defaults(config, {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}});
+  const Config full =
+      with_defaults(config, {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}});
   Architecture model = describe_gemma(without_rope(full), config.size("sliding_window_pattern", 6));
   // The old spelling has the RoPE of the layers with no window at the top, and only a theta for the others.
   const OrderedJson local{{"rope_theta", config.positive("rope_local_base_freq", 1e4)}};
   for (Attention& attention : model.branches<Attention>()) {
     const bool has_window = attention.window > 0;
-    attention.rotary = read_rotary_of_kind(config, has_window ? "sliding_attention" : "full_attention", has_window ? local : full.values(),
-                                           attention.heads.head_size, model.context);
+    attention.rotary =
+        read_rotary_of_kind(config, has_window ? "sliding_attention" : "full_attention",
+                            has_window ? local : full.values(), attention.heads.head_size, model.context);
     attention.query_norm = "self_attn.q_norm";
     attention.key_norm = "self_attn.k_norm";
   }

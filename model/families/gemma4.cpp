@@ -42,7 +42,8 @@ void shape_gemma4_attention(Attention& attention, const Config& config, const Co
     attention.keys_are_values = config.flag("attention_k_eq_v", false);
     rope["rope_parameters"] = {{"rope_type", "proportional"}, {"partial_rotary_factor", 0.25}, {"rope_theta", 1e6}};
   }
-  attention.rotary = read_rotary_of_kind(config, attention.window > 0 ? "sliding_attention" : "full_attention", rope, heads.head_size, context);
+  attention.rotary = read_rotary_of_kind(config, attention.window > 0 ? "sliding_attention" : "full_attention", rope,
+                                         heads.head_size, context);
   for (Linear& linear : attention.modules.in) linear.outputs = heads.kv_heads * heads.head_size;
   attention.modules.in.front().outputs = heads.heads * heads.head_size;
   if (attention.keys_are_values) attention.modules.in.pop_back();
@@ -64,10 +65,11 @@ void share_keys(Architecture& model, const Config& config) {
     if (keeper < 0) config.refuse("num_kv_shared_layers", "which leaves no layer to take the keys from");
     const HeadLayout heads = std::get<Attention>(model.kind_of(keeper).branches.front()).heads;
     const Range columns = model.carry(2 * heads.kv_heads * heads.head_size);
-    model.change_layers([&](Index layer) { return layer == keeper; }, [&](LayerKind& kind) {
-      attention_in(kind).keys = Keys::kept;
-      attention_in(kind).kept_columns = columns;
-    });
+    model.change_layers([&](Index layer) { return layer == keeper; },
+                        [&](LayerKind& kind) {
+                          attention_in(kind).keys = Keys::kept;
+                          attention_in(kind).kept_columns = columns;
+                        });
     model.change_layers(reuses, [&](LayerKind& kind) {
       Attention& attention = attention_in(kind);
       attention.keys = Keys::reused;
@@ -92,9 +94,11 @@ void add_experts_beside_mlp(Architecture& model, const Config& config) {
   Experts experts = experts_like_mlp(model, router, "experts", config.size("moe_intermediate_size"));
   experts.each.modules.norm = "pre_feedforward_layernorm_2";
   experts.each.modules.closing_norm.clear();
+  experts.stacks.are_required = true;
   experts.sum_columns = model.carry(model.hidden);
   for (LayerKind& kind : model.kinds) {
-    std::get<Mlp>(kind.branches.back()).joining = {experts.sum_columns, "post_feedforward_layernorm_1", "post_feedforward_layernorm_2"};
+    std::get<Mlp>(kind.branches.back()).joining = {experts.sum_columns, "post_feedforward_layernorm_1",
+                                                   "post_feedforward_layernorm_2"};
     kind.branches.insert(kind.branches.end() - 1, experts);
   }
 }
@@ -115,7 +119,8 @@ void add_layer_inputs(Architecture& model, const Config& config) {
 }  // namespace
 
 Architecture describe_gemma4_text(const Config& config) {
-  OrderedJson values = with_defaults(without_rope(config), {{"max_position_embeddings", 131072}, {"sliding_window", 512}}).values();
+  OrderedJson values =
+      with_defaults(without_rope(config), {{"max_position_embeddings", 131072}, {"sliding_window", 512}}).values();
   values["query_pre_attn_scalar"] = 1;
   Architecture model = describe_gemma({values, config.source()}, 6);
   model.norm.weight_offset = 0;

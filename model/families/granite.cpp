@@ -17,10 +17,14 @@ Architecture describe_granite_moe(const Config& config) {
   const Index count = config.size("num_local_experts", 8);
   const Index chosen = config.size("num_experts_per_tok", 2);
   const Index inner = config.size("intermediate_size");
-  Experts experts = experts_like_mlp(model, {"block_sparse_moe.router.layer", count, chosen, true}, "block_sparse_moe.experts", inner);
+  Experts experts = experts_like_mlp(model, {"block_sparse_moe.router.layer", count, chosen, true},
+                                     "block_sparse_moe.experts", inner);
   experts.router.scale = model.branch_scale;
-  const Experts::Stacks published{"block_sparse_moe.input_linear.weight", "block_sparse_moe.output_linear.weight"};
-  model.names.aliases = {{experts.stacks.in, published.in}, {experts.stacks.out, published.out}, {".router.weight", ".router.layer.weight"}};
+  const Experts::Stacks published{"block_sparse_moe.input_linear.weight", "block_sparse_moe.output_linear.weight",
+                                  true};
+  model.names.aliases = {{experts.stacks.in, published.in},
+                         {experts.stacks.out, published.out},
+                         {".router.weight", ".router.layer.weight"}};
   experts.stacks = published;
   if (const Index shared = config.count("shared_intermediate_size", 0); shared > 0) {
     experts.shared = resized(experts.each, "shared_mlp", 2 * shared, {"input_linear", "output_linear"});

@@ -12,11 +12,12 @@ constexpr std::string_view kLetters = "M*-E";
 /// One of kLetters for each layer.
 std::string read_pattern(const Config& config) {
   static const std::map<std::string, char> letters{{"linear_attention", 'M'}, {"mamba", 'M'}, {"full_attention", '*'},
-                                                   {"attention", '*'}, {"mlp", '-'}, {"moe", 'E'}};
+                                                   {"attention", '*'},        {"mlp", '-'},   {"moe", 'E'}};
   const char* key = config.has("layer_types") ? "layer_types" : "layers_block_type";
   std::string pattern = config.has(key) ? "" : config.text("hybrid_override_pattern");
-  for (const std::string& type : read_layer_types(config, key, std::ssize(config.values().value(key, OrderedJson())),
-                                                  {"linear_attention", "mamba", "full_attention", "attention", "mlp", "moe"}))
+  for (const std::string& type :
+       read_layer_types(config, key, std::ssize(config.values().value(key, OrderedJson())),
+                        {"linear_attention", "mamba", "full_attention", "attention", "mlp", "moe"}))
     pattern += letters.at(type);
   if (pattern.empty() || pattern.find_first_not_of(kLetters) != std::string::npos)
     config.refuse("hybrid_override_pattern", "but must have M, *, - or E for each layer");
@@ -50,7 +51,8 @@ Experts read_experts(const Config& config, Architecture& model) {
   const MlpNames names{"up_proj", "down_proj"};
   const Router router = read_sigmoid_router(with_defaults(config, {{"num_experts_per_tok", 2}}), "mixer.gate");
   Experts experts = experts_like_mlp(model, router, "mixer.experts", config.size("moe_intermediate_size"), names);
-  experts.shared = resized(experts.each, "mixer.shared_experts", config.size("moe_shared_expert_intermediate_size"), names);
+  experts.shared =
+      resized(experts.each, "mixer.shared_experts", config.size("moe_shared_expert_intermediate_size"), names);
   experts.router.shared_share = 1;
   return experts;
 }
@@ -59,8 +61,11 @@ Experts read_experts(const Config& config, Architecture& model) {
 
 Architecture describe_nemotron_h(const Config& config) {
   const std::string pattern = read_pattern(config);
-  OrderedJson values = with_defaults(without_rope(config), {{"head_dim", 128}, {"num_key_value_heads", 8}, {"max_position_embeddings", 4096}}).values();
-  values.update({{"num_hidden_layers", pattern.size()}, {"rms_norm_eps", config.positive("layer_norm_epsilon", 1e-5)},
+  OrderedJson values = with_defaults(without_rope(config),
+                                     {{"head_dim", 128}, {"num_key_value_heads", 8}, {"max_position_embeddings", 4096}})
+                           .values();
+  values.update({{"num_hidden_layers", pattern.size()},
+                 {"rms_norm_eps", config.positive("layer_norm_epsilon", 1e-5)},
                  {"hidden_act", config.text("mlp_hidden_act", "relu2")}});
   Architecture model = describe_llama({values, config.source()});
   model.names.base = "backbone.";
@@ -83,7 +88,8 @@ Architecture describe_nemotron_h(const Config& config) {
   if (pattern.contains('M')) branches['M'] = read_mamba2(config, model.hidden);
   if (pattern.contains('E')) branches['E'] = read_experts(config, model);
   for (const auto& [letter, branch] : branches)
-    model.change_layers([&](Index layer) { return pattern[layer] == letter; }, [&](LayerKind& kind) { kind.branches = {branch}; });
+    model.change_layers([&](Index layer) { return pattern[layer] == letter; },
+                        [&](LayerKind& kind) { kind.branches = {branch}; });
   return model;
 }
 

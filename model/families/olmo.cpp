@@ -13,9 +13,10 @@ Architecture describe_olmo3(const Config& config) {
     attention.query_norm = "self_attn.q_norm";
     attention.key_norm = "self_attn.k_norm";
     attention.norms_span_heads = true;
-    attention.rotary = attention.window > 0
-        ? read_rotary_of_kind(full, "sliding_attention", {{"rope_theta", 5e5}}, attention.heads.head_size, model.context)
-        : read_rotary_of_kind(full, "full_attention", full.values(), attention.heads.head_size, model.context);
+    attention.rotary = attention.window > 0 ? read_rotary_of_kind(full, "sliding_attention", {{"rope_theta", 5e5}},
+                                                                  attention.heads.head_size, model.context)
+                                            : read_rotary_of_kind(full, "full_attention", full.values(),
+                                                                  attention.heads.head_size, model.context);
   }
   for (Mlp& mlp : model.branches<Mlp>()) {
     mlp.modules.norm.clear();

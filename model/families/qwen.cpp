@@ -46,7 +46,8 @@ Architecture describe_qwen3_moe(const Config& config) {
 }
 
 Architecture describe_qwen2_vl_text(const Config& config) {
-  return describe_qwen2(with_defaults(config, {{"rms_norm_eps", 1e-5}, {"rope_theta", 1e6}, {"max_window_layers", 80}}));
+  return describe_qwen2(
+      with_defaults(config, {{"rms_norm_eps", 1e-5}, {"rope_theta", 1e6}, {"max_window_layers", 80}}));
 }
 
 Architecture describe_qwen3_vl_text(const Config& config) {
@@ -56,7 +57,9 @@ Architecture describe_qwen3_vl_text(const Config& config) {
 Architecture describe_qwen3_vl_moe_text(const Config& config) {
   OrderedJson values = with_defaults(config, {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}}).values();
   values["norm_topk_prob"] = true;  // whatever the config says
-  return describe_qwen3_moe({values, config.source()});
+  Architecture model = describe_qwen3_moe({values, config.source()});
+  for (Experts& experts : model.branches<Experts>()) experts.stacks.are_required = true;
+  return model;
 }
 
 }  // namespace gptq

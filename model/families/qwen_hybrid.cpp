@@ -32,26 +32,32 @@ Recurrent read_gated_delta_net(const Config& config, const Architecture& model, 
 Architecture describe_hybrid(const Config& config, bool by_key_head) {
   config.refuse_unless("attn_output_gate", true);
   config.refuse_unless("use_sliding_window", false);
-  Architecture model = describe_qwen3(with_defaults(
-      config, {{"head_dim", 256}, {"partial_rotary_factor", 0.25}, {"intermediate_size", config.size("moe_intermediate_size", 12288)}}));
+  Architecture model =
+      describe_qwen3(with_defaults(config, {{"head_dim", 256},
+                                            {"partial_rotary_factor", 0.25},
+                                            {"intermediate_size", config.size("moe_intermediate_size", 12288)}}));
   model.norm.weight_offset = 1;
   Attention& attention = only<Attention>(model);
   attention.gated = true;
   attention.modules.in.front().outputs *= 2;
   const Recurrent mixer = read_gated_delta_net(config, model, by_key_head);
-  const auto types = read_layer_types(config, "layer_types", model.layers, {"linear_attention", "full_attention", "indexed_attention"});
+  const auto types = read_layer_types(config, "layer_types", model.layers,
+                                      {"linear_attention", "full_attention", "indexed_attention"});
   const Index interval = config.size("full_attention_interval", 4);
-  model.change_layers([&](Index layer) { return types.empty() ? (layer + 1) % interval != 0 : types[layer] == "linear_attention"; },
-                      [&](LayerKind& kind) { kind.branches.front() = mixer; });
+  model.change_layers(
+      [&](Index layer) { return types.empty() ? (layer + 1) % interval != 0 : types[layer] == "linear_attention"; },
+      [&](LayerKind& kind) { kind.branches.front() = mixer; });
   return model;
 }
 
 /// Transformers and vLLM differ on any other gate, except in Qwen4.
 void require_silu_gate(const Config& config) {
-  if (read_activation(config, "output_gate_type", "silu") != Activation::silu) config.refuse_unless("output_gate_type", "silu");
+  if (read_activation(config, "output_gate_type", "silu") != Activation::silu)
+    config.refuse_unless("output_gate_type", "silu");
 }
 
-void use_shared_and_routed_experts(Architecture& model, const Config& config, const std::function<bool(Index)>& in_layer) {
+void use_shared_and_routed_experts(Architecture& model, const Config& config,
+                                   const std::function<bool(Index)>& in_layer) {
   Experts experts = read_qwen_experts(with_defaults(config, {{"norm_topk_prob", true}}), model);
   experts.shared = resized(experts.each, "mlp.shared_expert", config.size("shared_expert_intermediate_size", 512));
   experts.router.shared_share = 1;
@@ -106,7 +112,8 @@ Architecture describe_qwen4_text(const Config& config) {
 Architecture describe_qwen4_moe_text(const Config& config) {
   config.refuse_unless("ple_layer_ids", OrderedJson::array());
   Architecture model = describe_qwen4_text(config);
-  use_shared_and_routed_experts(model, with_defaults(config, {{"num_experts", 512}, {"num_experts_per_tok", 10}}), every_layer);
+  use_shared_and_routed_experts(model, with_defaults(config, {{"num_experts", 512}, {"num_experts_per_tok", 10}}),
+                                every_layer);
   return model;
 }
 

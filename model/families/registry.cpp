@@ -101,9 +101,12 @@ std::vector<std::string> foreign_options(const Config& config, const Family& fam
     }
   };
   note({"attn_logit_softcapping", "final_logit_softcapping", "attention_multiplier", "clip_qkv", "num_experts",
-        "num_local_experts", "query_pre_attn_scalar", "no_rope_layers"}, nullptr);
+        "num_local_experts", "query_pre_attn_scalar", "no_rope_layers"},
+       nullptr);
   note({"rope_interleaved", "qk_layernorm", "use_qk_norm"}, false);
-  note({"partial_rotary_factor", "rotary_pct", "embedding_multiplier", "residual_multiplier", "logits_scaling", "logit_scale"}, 1);
+  note({"partial_rotary_factor", "rotary_pct", "embedding_multiplier", "residual_multiplier", "logits_scaling",
+        "logit_scale"},
+       1);
   if (config.flag("use_sliding_window", true)) note({"sliding_window"}, nullptr);
   return found;
 }
@@ -154,7 +157,8 @@ void check_sizes(const Config& config, const Architecture& model) {
                      router.experts, kMostExperts);
   }
   const auto too_wide = [](const Stage& stage) { return std::max(stage.inputs, stage.outputs()) > kWidest; };
-  if (model.layers > kMostLayers || model.residual_width() > kWidest || std::ranges::any_of(model.distinct_stages(), too_wide)) {
+  if (model.layers > kMostLayers || model.residual_width() > kWidest ||
+      std::ranges::any_of(model.distinct_stages(), too_wide)) {
     throw InputError("{}: the model is past the limits of {} layers and a width of {}", config.source(), kMostLayers,
                      kWidest);
   }

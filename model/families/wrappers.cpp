@@ -54,7 +54,8 @@ Config language_config(const Config& config) {
   if (wrapper == nullptr) return config;
   const Config text = config.has("text_config") ? config.object("text_config") : config;  // old ones are flat
   OrderedJson values = text.values();
-  if (wrapper->model_type != "mistral3" || text.text("model_type", "mistral3") == "mistral3") values["model_type"] = wrapper->text_type;
+  if (wrapper->model_type != "mistral3" || text.text("model_type", "mistral3") == "mistral3")
+    values["model_type"] = wrapper->text_type;
   return {values, text.source()};
 }
 
@@ -63,8 +64,8 @@ void wrap(const Config& config, Architecture& model) {
   if (wrapper == nullptr) return;
   Architecture::Names& names = model.names;
   Architecture::LayerInputs& inputs = model.layer_inputs;
-  for (std::string* name : {&names.embedding, &names.layers, &names.final_norm, &names.final_hyper_connection, &inputs.table,
-                            &inputs.projection, &inputs.norm}) {
+  for (std::string* name : {&names.embedding, &names.layers, &names.final_norm, &names.final_hyper_connection,
+                            &inputs.table, &inputs.projection, &inputs.norm}) {
     if (!name->empty()) name->replace(0, names.base.size(), wrapper->naming.base);
   }
   names.base = wrapper->naming.base;

@@ -83,7 +83,9 @@ AttentionPass::AttentionPass(Backend& backend, const Architecture& model, Index 
 
 Index AttentionPass::spare_columns(const Stage& stage) const {
   const Attention& attention = model_.attention_of(stage);
-  return attention.latent ? attention.latent->rotated : attention.keys == Keys::reused ? attention.kept_columns.size() : 0;
+  return attention.latent                 ? attention.latent->rotated
+         : attention.keys == Keys::reused ? attention.kept_columns.size()
+                                          : 0;
 }
 
 DeviceView AttentionPass::arrange(const Stage& stage, DeviceView product, DeviceView source, DeviceMatrix& room) const {
@@ -140,8 +142,8 @@ DeviceMatrix AttentionPass::bias_by_distance(const Attention& attention, DeviceV
   return by_distance;
 }
 
-void AttentionPass::attend(const Stage& stage, DeviceView vectors, DeviceView product, DeviceView source, Run run, KvCache& cache,
-                           DeviceView target) const {
+void AttentionPass::attend(const Stage& stage, DeviceView vectors, DeviceView product, DeviceView source, Run run,
+                           KvCache& cache, DeviceView target) const {
   const Attention& attention = model_.attention_of(stage);
   const HeadLayout& layout = attention.heads;
   const Tables& tables = tables_.at(&attention);
@@ -167,7 +169,8 @@ void AttentionPass::attend(const Stage& stage, DeviceView vectors, DeviceView pr
                    .all_keys = attention.bidirectional ? run.length : 0});
   cache.length += run.length;
 
-  const DeviceView y = target.col_block({stage.first_result, stage.first_result + layout.heads * attention.value_size()});
+  const DeviceView y =
+      target.col_block({stage.first_result, stage.first_result + layout.heads * attention.value_size()});
   if (tables.output_order.empty()) return backend_.merge_heads(heads, y);
   const DeviceView merged = qkv.col_block(of_queries);
   backend_.merge_heads(heads, merged);

@@ -60,7 +60,12 @@ StageWeights unpack(Backend& backend, const DeviceStage& tensors, DType compute)
 }
 
 Forward::Forward(Backend& backend, const Architecture& model, DType compute, Index longest, Precision precision)
-    : backend_(backend), model_(model), compute_(compute), precision_(precision), attention_(backend, model, longest), recurrent_(backend, model) {}
+    : backend_(backend),
+      model_(model),
+      compute_(compute),
+      precision_(precision),
+      attention_(backend, model, longest),
+      recurrent_(backend, model) {}
 
 MixerCache Forward::make_cache(const Stage& stage, Index sequences, Index capacity) const {
   if (stage.then == Then::attend) return {.attention = attention_.make_cache(stage, compute_, sequences, capacity)};
@@ -71,7 +76,8 @@ MixerCache Forward::make_cache(const Stage& stage, Index sequences, Index capaci
 DeviceView Forward::input(const Stage& stage, const StageWeights& weights, DeviceView source,
                           DeviceMatrix& normed) const {
   const DeviceView rows = source;
-  source = rows.col_block({stage.first_input, stage.first_input + (stage.source == kResidual ? model_.hidden : stage.inputs)});
+  source = rows.col_block(
+      {stage.first_input, stage.first_input + (stage.source == kResidual ? model_.hidden : stage.inputs)});
   if (stage.source != kResidual && stage.after != Then::pass_on) return source;
   normed = backend_.allocate_operand(compute_, source.rows, stage.inputs);
   if (stage.after == Then::pass_on) {
@@ -108,12 +114,14 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
   const DeviceView x = rounded(stage, weights, exact, normed);
   if (stage.linears.empty()) return backend_.copy(x, target);
   if (stage.then == Then::add_to_residual && !stage.is_expert()) return close(stage, weights, x, target);
-  if (stage.then == Then::pass_on) target = target.col_block({stage.first_result, stage.first_result + stage.outputs()});
+  if (stage.then == Then::pass_on)
+    target = target.col_block({stage.first_result, stage.first_result + stage.outputs()});
 
   // The product goes straight to the target wherever it has the target's shape.
   const bool mixes = stage.then == Then::attend || stage.then == Then::recur;
   const Index width = stage.outputs() + (stage.then == Then::attend ? attention_.spare_columns(stage) : 0);
-  const DeviceMatrix own = width == target.cols && !mixes ? DeviceMatrix{} : backend_.allocate_operand(compute_, x.rows, width);
+  const DeviceMatrix own =
+      width == target.cols && !mixes ? DeviceMatrix{} : backend_.allocate_operand(compute_, x.rows, width);
   const DeviceView product = own.empty() ? target : own.top(x.rows);
   multiply(stage, weights, x, product.col_block({0, stage.outputs()}), Update::assign);
 
@@ -123,9 +131,11 @@ void Forward::run(const Stage& stage, const StageWeights& weights, std::span<con
     MixerCache fresh = cache == nullptr ? make_cache(stage, run.sequences, run.length) : MixerCache{};
     MixerCache& used = cache == nullptr ? fresh : *cache;
     if (stage.then == Then::attend) {
-      attention_.attend(stage, weights.vectors, product.row_block(rows), source.row_block(rows), run, used.attention, target.row_block(rows));
+      attention_.attend(stage, weights.vectors, product.row_block(rows), source.row_block(rows), run, used.attention,
+                        target.row_block(rows));
     } else {
-      recurrent_.recur(stage, weights.vectors, product.row_block(rows), float_product.row_block(rows), run, used.recurrent, target.row_block(rows));
+      recurrent_.recur(stage, weights.vectors, product.row_block(rows), float_product.row_block(rows), run,
+                       used.recurrent, target.row_block(rows));
     }
   }
   if (stage.then == Then::activate) activate(stage, product, source, target);
@@ -164,7 +174,8 @@ void Forward::route(const Stage& stage, const StageWeights& weights, DeviceView 
   const DeviceMatrix logits = backend_.allocate(DType::f32, x.rows, stage.outputs());
   multiply(stage, weights, x, logits, Update::assign);
   const auto values_of = [&](std::string_view part) {
-    return stage.part(part).size() > 0 ? backend_.values_of(part_of(weights.vectors, stage, part)) : std::vector<float>{};
+    return stage.part(part).size() > 0 ? backend_.values_of(part_of(weights.vectors, stage, part))
+                                       : std::vector<float>{};
   };
   routing.add(backend_.values_of(logits), values_of(kChoiceBias), values_of(kExpertScales));
 }
@@ -208,8 +219,11 @@ void Forward::close(const Stage& stage, const StageWeights& weights, DeviceView 
     backend_.zero(sum);
   }
   if (has_norm) backend_.normalize(norm(kClosingWeight, kClosingBias), branch, branch);
-  backend_.blend({.a = residual, .b = branch, .factor = model_.branch_scale,
-                  .column_scales = part_of(weights.vectors, stage, kLayerScale), .target = residual});
+  backend_.blend({.a = residual,
+                  .b = branch,
+                  .factor = model_.branch_scale,
+                  .column_scales = part_of(weights.vectors, stage, kLayerScale),
+                  .target = residual});
   note(residual);
 }
 

@@ -63,7 +63,8 @@ class Forward {
   void run(const Stage& stage, const StageWeights& weights, std::span<const Run> runs, DeviceView source,
            DeviceView target, MixerCache* cache = nullptr) const;
   /// Runs a router: adds the rows of `source` to `routing`, and leaves the experts' input in `target`.
-  void route(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceView target, Routing& routing) const;
+  void route(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceView target,
+             Routing& routing) const;
   /// Whether a mixture's result waits in Experts::sum_columns after this stage, until `join_experts`.
   [[nodiscard]] static bool must_join_experts(const Stage& stage) {
     return stage.is_expert() && stage.part(kStreamShares).size() > 0;

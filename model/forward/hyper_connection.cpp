@@ -26,10 +26,16 @@ void read_streams(Backend& backend, const Architecture& model, const Stage& stag
   const DeviceMatrix normed = normed_streams(backend, model, part_of(vectors, stage, kStreamNorm), residual);
   const DeviceMatrix low = backend.allocate_operand(DType::f32, x.rows, model.stream_gate_rank);
   const DeviceMatrix gated = backend.allocate_operand(DType::f32, x.rows, normed.cols);
-  backend.multiply({.a = normed, .b = part_of(vectors, stage, kStreamDown).reshaped(low.cols, normed.cols), .c = low, .transpose_b = true});
+  backend.multiply({.a = normed,
+                    .b = part_of(vectors, stage, kStreamDown).reshaped(low.cols, normed.cols),
+                    .c = low,
+                    .transpose_b = true});
   scale_by(backend, low, share);
   backend.activate(Activation::silu, low, {}, low);
-  backend.multiply({.a = low, .b = part_of(vectors, stage, kStreamUp).reshaped(normed.cols, low.cols), .c = gated, .transpose_b = true});
+  backend.multiply({.a = low,
+                    .b = part_of(vectors, stage, kStreamUp).reshaped(normed.cols, low.cols),
+                    .c = gated,
+                    .transpose_b = true});
   backend.activate(Activation::sigmoid, gated, normed, gated);
   const DeviceView sum = gated.col_block({0, model.hidden});
   for (const Range stream : stream_columns(model)) {
@@ -42,7 +48,10 @@ void add_to_streams(Backend& backend, const Architecture& model, const Stage& st
                     DeviceView result, DeviceView residual) {
   const DeviceMatrix normed = normed_streams(backend, model, part_of(vectors, stage, kStreamNorm), residual);
   const DeviceMatrix shares = backend.allocate(DType::f32, model.streams, residual.rows);
-  backend.multiply({.a = part_of(vectors, stage, kStreamShares).reshaped(model.streams, normed.cols), .b = normed, .c = shares, .transpose_b = true});
+  backend.multiply({.a = part_of(vectors, stage, kStreamShares).reshaped(model.streams, normed.cols),
+                    .b = normed,
+                    .c = shares,
+                    .transpose_b = true});
   scale_by(backend, shares, 1 / static_cast<float>(model.streams));
   backend.activate(Activation::sigmoid, shares, {}, shares);
   scale_by(backend, shares, 2);

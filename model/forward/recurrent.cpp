@@ -13,7 +13,8 @@ std::vector<std::int32_t> ungrouping(Index groups, std::initializer_list<Index> 
   std::vector<std::int32_t> order;
   Index first = 0;
   for (const Index size : sizes) {
-    for (Index i = 0; i < groups * size; ++i) order.push_back(static_cast<std::int32_t>(i / size * pitch + first + i % size));
+    for (Index i = 0; i < groups * size; ++i)
+      order.push_back(static_cast<std::int32_t>(i / size * pitch + first + i % size));
     first += size;
   }
   return order;
@@ -83,8 +84,8 @@ void RecurrentPass::recur(const Stage& stage, DeviceView vectors, DeviceView pro
   const auto convolve = [&](Range channels) {
     const DeviceView bias = part_of(vectors, stage, kConvolutionBias);
     DeviceMatrix result = backend_.allocate(DType::f32, x.rows, channels.size());
-    backend_.convolve({run.length, x.col_block(channels), cache.history.col_block(channels), weights.col_block(channels),
-                       bias.empty() ? bias : bias.col_block(channels), result});
+    backend_.convolve({run.length, x.col_block(channels), cache.history.col_block(channels),
+                       weights.col_block(channels), bias.empty() ? bias : bias.col_block(channels), result});
     return result;
   };
   const DeviceMatrix queries_and_keys = convolve(is_mamba ? Range{inner, convolved} : Range{0, convolved - inner});
@@ -99,12 +100,12 @@ void RecurrentPass::recur(const Stage& stage, DeviceView vectors, DeviceView pro
   }
   const DeviceMatrix outputs = backend_.allocate(DType::f32, x.rows, inner);
   const Index first_step = float_product.cols - mixer.heads;
-  recur_in_blocks(backend_, {run.sequences, run.length, is_mamba ? 1 : inverse_root, queries_and_keys, is_mamba, values,
-                             float_product.col_block({first_step, float_product.cols}),
-                             float_product.col_block({0, first_step}),
-                             part_of(vectors, stage, kConstants).reshaped(kHeadConstants, mixer.heads), outputs,
-                             cache.states});
-  finish(stage, vectors, outputs, product.col_block(is_mamba ? Range{0, inner} : Range{convolved, convolved + inner}), y);
+  recur_in_blocks(backend_,
+                  {run.sequences, run.length, is_mamba ? 1 : inverse_root, queries_and_keys, is_mamba, values,
+                   float_product.col_block({first_step, float_product.cols}), float_product.col_block({0, first_step}),
+                   part_of(vectors, stage, kConstants).reshaped(kHeadConstants, mixer.heads), outputs, cache.states});
+  finish(stage, vectors, outputs, product.col_block(is_mamba ? Range{0, inner} : Range{convolved, convolved + inner}),
+         y);
 }
 
 void RecurrentPass::finish(const Stage& stage, DeviceView vectors, DeviceView outputs, DeviceView gates,
@@ -118,7 +119,8 @@ void RecurrentPass::finish(const Stage& stage, DeviceView vectors, DeviceView ou
   }
   backend_.activate(mixer.gate, gates, outputs, outputs);
   for (const Range group : pieces_of({0, outputs.cols}, outputs.cols / mixer.key_heads))
-    backend_.normalize({NormKind::rms, model_.norm.epsilon, weight.col_block(group)}, outputs.col_block(group), y.col_block(group));
+    backend_.normalize({NormKind::rms, model_.norm.epsilon, weight.col_block(group)}, outputs.col_block(group),
+                       y.col_block(group));
 }
 
 }  // namespace gptq

@@ -1,6 +1,7 @@
 #include "model/forward/routing.h"
 
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <ranges>
 
@@ -33,34 +34,48 @@ void Routing::keep_best_groups(std::span<float> merits) const {
     std::ranges::fill(merits.subspan(group * size, size), -INFINITY);
 }
 
-void Routing::send(Index expert, float share) {
-  routes_[expert].tokens.push_back(tokens_);
-  routes_[expert].shares.push_back(share);
-  ++routes_[expert].chosen;
+std::vector<Routing::Choice> Routing::choose(std::span<const float> logits, std::span<const float> choice_bias,
+                                             std::span<const float> expert_scales) const {
+  // A NaN counts as least, so that the order is one. The next Hessian reports it.
+  const auto logit = [&](Index expert) { return std::isnan(logits[expert]) ? -INFINITY : logits[expert]; };
+  std::vector<float> merits(router_.experts);
+  for (auto [expert, merit] : std::views::enumerate(merits))
+    merit = router_.sigmoid ? sigmoid(logit(expert)) + (choice_bias.empty() ? 0 : choice_bias[expert]) : logit(expert);
+  if (router_.chosen_groups < router_.groups) keep_best_groups(merits);
+  const std::vector<Index> ranked = best_of(merits, router_.chosen);
+  const auto weight = [&](Index expert) {
+    return router_.sigmoid ? sigmoid(logit(expert)) : std::exp(logit(expert) - logit(ranked[0]));
+  };
+  const auto last = router_.renormalizes ? ranked.begin() + router_.chosen : ranked.end();
+  const float total = router_.sigmoid && !router_.renormalizes
+                          ? 1
+                          : std::transform_reduce(ranked.begin(), last, 0.0F, std::plus(), weight) + 1e-20F;
+  std::vector<Choice> choices;
+  for (const Index expert : std::span(ranked).first(router_.chosen))
+    choices.push_back(
+        {expert, weight(expert) / total * router_.scale * (expert_scales.empty() ? 1 : expert_scales[expert])});
+  if (router_.shared_share > 0)
+    choices.push_back(
+        {router_.experts, router_.shared_share * (router_.shared_gate.empty() ? 1 : sigmoid(logits.back()))});
+  return choices;
 }
 
 void Routing::add(std::span<const float> logits, std::span<const float> choice_bias,
                   std::span<const float> expert_scales) {
-  const bool gates_shared = !router_.shared_gate.empty();
-  std::vector<float> merits(router_.experts);
-  for (; !logits.empty(); logits = logits.subspan(router_.experts + (gates_shared ? 1 : 0)), ++tokens_) {
-    // A NaN counts as least, so that the order is one. The next Hessian reports it.
-    const auto logit = [&](Index expert) { return std::isnan(logits[expert]) ? -INFINITY : logits[expert]; };
-    for (auto [expert, merit] : std::views::enumerate(merits))
-      merit = router_.sigmoid ? sigmoid(logit(expert)) + (choice_bias.empty() ? 0 : choice_bias[expert]) : logit(expert);
-    if (router_.chosen_groups < router_.groups) keep_best_groups(merits);
-    const std::vector<Index> ranked = best_of(merits, router_.chosen);
-    const auto weight = [&](Index expert) {
-      return router_.sigmoid ? sigmoid(logit(expert)) : std::exp(logit(expert) - logit(ranked[0]));
-    };
-    const auto last = router_.renormalizes ? ranked.begin() + router_.chosen : ranked.end();
-    const float total = router_.sigmoid && !router_.renormalizes
-                            ? 1
-                            : std::transform_reduce(ranked.begin(), last, 0.0F, std::plus(), weight) + 1e-20F;
-    for (const Index expert : std::span(ranked).first(router_.chosen))
-      send(expert, weight(expert) / total * router_.scale * (expert_scales.empty() ? 1 : expert_scales[expert]));
-    if (router_.shared_share > 0)
-      send(router_.experts, router_.shared_share * (gates_shared ? sigmoid(logits[router_.experts]) : 1));
+  std::span<const float> last_row;
+  std::vector<Choice> choices;
+  for (const std::span<const float> row :
+       logits | std::views::chunk(router_.experts + (router_.shared_gate.empty() ? 0 : 1))) {
+    // All of a rehearsal's rows are equal, and choosing for each would be most of the plan's time.
+    if (last_row.empty() || std::memcmp(row.data(), last_row.data(), row.size_bytes()) != 0)
+      choices = choose(row, choice_bias, expert_scales);
+    last_row = row;
+    for (const auto [expert, share] : choices) {
+      routes_[expert].tokens.push_back(tokens_);
+      routes_[expert].shares.push_back(share);
+      ++routes_[expert].chosen;
+    }
+    ++tokens_;
   }
 }
 

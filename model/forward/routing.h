@@ -15,7 +15,8 @@ class Routing {
     Index chosen = 0;  ///< How many of the tokens the router sent.
   };
 
-  explicit Routing(Router router = {}) : router_(std::move(router)), routes_(router_.experts + (router_.shared_share > 0 ? 1 : 0)) {}
+  explicit Routing(Router router = {})
+      : router_(std::move(router)), routes_(router_.experts + (router_.shared_share > 0 ? 1 : 0)) {}
 
   /// Routes the next tokens by the router's logits, one row each. The other two are the tensors that Router names.
   void add(std::span<const float> logits, std::span<const float> choice_bias = {},
@@ -28,9 +29,15 @@ class Routing {
   [[nodiscard]] const Route& of(Index expert) const { return routes_[expert]; }
 
  private:
+  struct Choice {
+    Index expert;
+    float share;
+  };
+
   /// Rules out the experts of all but the best groups.
   void keep_best_groups(std::span<float> merits) const;
-  void send(Index expert, float share);
+  [[nodiscard]] std::vector<Choice> choose(std::span<const float> logits, std::span<const float> choice_bias,
+                                           std::span<const float> expert_scales) const;
 
   Router router_;
   std::vector<Route> routes_;

@@ -9,8 +9,8 @@
 namespace gptq {
 namespace {
 
-/// For each input of a stage, the element of the norm before it, or the output of the stage before it, that scales it and
-/// nothing else but other such inputs. Empty if there is none.
+/// For each input of a stage, the element of the norm before it, or the output of the stage before it, that scales it
+/// and nothing else but other such inputs. Empty if there is none.
 std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
   std::vector<Index> feeders(stage.inputs);
   std::ranges::iota(feeders, 0);
@@ -24,7 +24,8 @@ std::vector<Index> feeders_of(const Architecture& model, const Stage& stage) {
   if (stage.after == Then::attend) {
     if (!attention->has_plain_values()) return {};
     const Index size = attention->value_size();
-    for (Index& input : feeders) input = attention->values_of(input / size / attention->heads.group()).begin + input % size;
+    for (Index& input : feeders)
+      input = attention->values_of(input / size / attention->heads.group()).begin + input % size;
     return feeders;
   }
   if (stage.after == Then::recur) {

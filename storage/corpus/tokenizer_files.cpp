@@ -2,14 +2,35 @@
 
 #include <sentencepiece_processor.h>
 
+#include <ranges>
+
 #include "kernels/core/error.h"
 #include "storage/corpus/lines.h"
+#include "storage/corpus/ranked_tokens.h"
 
 namespace gptq {
 namespace {
 
 constexpr const char* kQwenWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+constexpr const char* kLlama3Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// Han characters stand apart, and other words are cut where their case changes.
+std::string kimi_words() {
+  return fmt::format(
+      R"(\p{{sc:Han}}+|{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+      R"([^\r\n\p{L}\p{N}]?)", R"([^\p{sc:Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}])",
+      R"([^\p{sc:Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}])", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?");
+}
+
+/// The pre-tokenizer of a byte-level vocabulary with a rule of its own for words.
+Json bytes_of_words(const std::string& pattern, bool adds_space = false) {
+  const Json words{{"type", "Split"}, {"pattern", {{"Regex", pattern}}}};
+  const Json bytes{{"type", "ByteLevel"}, {"add_prefix_space", adds_space}, {"use_regex", false}};
+  return {{"type", "Sequence"}, {"pretokenizers", {words, bytes}}};
+}
 
 using FindToken = std::function<std::optional<Token>(const std::string&)>;
 
@@ -33,7 +54,9 @@ struct Description {
 
 /// Such as {"bos_token": "<s>"}.
 Json special_tokens(ModelFiles& files) {
-  Json tokens = Json::object();
+  Json tokens = files.has("tekken.json") && !files.has("tokenizer.json")
+                    ? Json{{"bos_token", "<s>"}, {"eos_token", "</s>"}}
+                    : Json::object();
   for (const char* file : {"special_tokens_map.json", "tokenizer_config.json"}) {
     const Json settings = read_object(files, file);
     for (const auto& [name, value] : settings.items()) {
@@ -94,12 +117,40 @@ Description from_merges(ModelFiles& files) {
       description["model"]["merges"].push_back(line.substr(0, line.find('\n')));
   }
   const bool is_qwen = kind.starts_with("Qwen2");
-  const Json bytes{
-      {"type", "ByteLevel"}, {"add_prefix_space", settings.value("add_prefix_space", false)}, {"use_regex", !is_qwen}};
-  const Json words{{"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}};
-  description["pre_tokenizer"] = is_qwen ? Json{{"type", "Sequence"}, {"pretokenizers", {words, bytes}}} : bytes;
+  const bool adds_space = settings.value("add_prefix_space", false);
+  description["pre_tokenizer"] =
+      is_qwen ? bytes_of_words(kQwenWords, adds_space)
+              : Json{{"type", "ByteLevel"}, {"add_prefix_space", adds_space}, {"use_regex", true}};
   if (is_qwen) description["normalizer"] = {{"type", "NFC"}};
   return {description, name_in(files, "merges.txt")};
+}
+
+Description from_tekken(ModelFiles& files) {
+  const Json tekken = read_object(files, "tekken.json");
+  const std::vector<std::string> specials = specials_of_tekken(tekken);
+  const auto find = [&](const std::string& text) {
+    const auto found = std::ranges::find(specials, text);
+    return found == specials.end() ? std::nullopt : std::optional(static_cast<Token>(found - specials.begin()));
+  };
+  Json description = describe_specials(files, find, true, false);
+  for (const auto [id, text] : std::views::enumerate(specials))
+    description["added_tokens"].push_back(
+        {{"content", text}, {"id", static_cast<std::uint32_t>(id)}, {"special", true}});
+  description["model"] = bpe_of_tekken(tekken);
+  description["pre_tokenizer"] = bytes_of_words(tekken.at("config").at("pattern"));
+  return {description, name_in(files, "tekken.json")};
+}
+
+/// The file has no rule for words. That is in the tokenizer's class.
+Description from_tiktoken(ModelFiles& files, const std::string& file) {
+  const std::string kind = read_object(files, "tokenizer_config.json").value("tokenizer_class", "TokenizersBackend");
+  const bool is_kimi = kind == "TikTokenTokenizer";
+  if (!is_kimi && kind != "TokenizersBackend" && kind != "PreTrainedTokenizerFast")
+    throw InputError("{}: how {} cuts words for {} is not known. Add a tokenizer.json.", files.name(), kind, file);
+  Json description = describe_specials(files, [](const std::string& /*text*/) { return std::nullopt; }, false, false);
+  description["model"] = bpe_of_tiktoken(files.path(file));
+  description["pre_tokenizer"] = bytes_of_words(is_kimi ? kimi_words() : kLlama3Words);
+  return {description, name_in(files, file)};
 }
 
 Description from_sentencepiece(ModelFiles& files, const std::string& file) {
@@ -125,14 +176,19 @@ Description read_description(ModelFiles& files) {
   if (files.has("tokenizer.json")) return {read_object(files, "tokenizer.json"), name_in(files, "tokenizer.json")};
   try {
     if (files.has("vocab.json") && files.has("merges.txt")) return from_merges(files);
+    if (files.has("tekken.json")) return from_tekken(files);
+    if (files.has("tiktoken.model")) return from_tiktoken(files, "tiktoken.model");
     for (const char* file : {"tokenizer.model", "spiece.model"}) {
-      if (files.has(file)) return from_sentencepiece(files, file);
+      if (files.has(file))
+        return is_tiktoken(files.path(file)) ? from_tiktoken(files, file) : from_sentencepiece(files, file);
     }
   } catch (const Json::exception& error) {
-    throw InputError("{}: {:.200}", name_in(files, "tokenizer_config.json"), error.what());
+    throw InputError("{}: {:.200}", name_in(files, files.has("tekken.json") ? "tekken.json" : "tokenizer_config.json"),
+                     error.what());
   }
   throw InputError(
-      "{} has no tokenizer.json, vocab.json with merges.txt, or SentencePiece model. JSON Lines of input_ids need no "
+      "{} has no tokenizer.json, vocab.json with merges.txt, tekken.json, or tiktoken or SentencePiece model. JSON "
+      "Lines of input_ids need no "
       "tokenizer.",
       files.name());
 }
@@ -157,7 +213,9 @@ Tokens read_ending_tokens(ModelFiles& files) {
   Tokens tokens;
   for (const char* file : {"generation_config.json", "config.json"}) {
     // A number, or a list of them.
-    for (const Json& id : read_object(files, file).value("eos_token_id", Json())) tokens.push_back(token_id(id));
+    const Json settings = read_object(files, file);
+    const Json of_text = settings.value("/text_config/eos_token_id"_json_pointer, Json());
+    for (const Json& id : settings.value("eos_token_id", of_text)) tokens.push_back(token_id(id));
     if (!tokens.empty()) break;
   }
   return tokens;

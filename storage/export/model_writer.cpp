@@ -107,7 +107,9 @@ void ModelWriter::write_stage(const std::string& prefix, const HostStage& tensor
   const Stage& stage = tensors.stage;
   for (const SmallTensor& vector : stage.small_tensors) {
     const bool may_differ =
-        vector.part == kBias || (rewritten && std::ranges::contains(std::array{kNormWeight, kNormBias, kFloatWeights, kOutputNorm}, vector.part));
+        vector.part == kBias ||
+        (rewritten &&
+         std::ranges::contains(std::array{kNormWeight, kNormBias, kFloatWeights, kOutputNorm}, vector.part));
     if (vector.name.empty() || !may_differ) continue;
     const HostView values = tensors.vectors.col_block(vector.place);
     for (float& value : values.span<float>()) value -= vector.offset;
@@ -175,6 +177,11 @@ void ModelWriter::write_config(const Config& config) const {
   };
   update(values);
   if (config.has("text_config")) update(values["text_config"]);
+  const auto is_quantized_expert = [&](const Stage& stage) { return stage.is_routed() && layout_.of(stage).grid; };
+  // Without the card's code, transformers would fill the experts with random weights. With this it raises an error.
+  if (source_.model().requires_stacked_experts() &&
+      std::ranges::any_of(source_.model().all_stages(), is_quantized_expert))
+    values["experts_implementation"] = "see_the_model_card";
   if (layout_.usual_grid(source_.model())) {
     values["quantization_config"] = format_->config(source_.model(), layout_);
     if (!format_->config_file().empty())

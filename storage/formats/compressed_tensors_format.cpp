@@ -156,7 +156,8 @@ class CompressedTensorsFormat final : public PackedFormat {
     std::set<std::string> in_floats{model.names.head, "lm_head", model.score_head.name};
     if (model.largest_router().experts > 0) in_floats.insert(R"(re:.*\.gate$)");
     if (model.largest_router().name.contains("router")) in_floats.insert(R"(re:.*\.router(\..*)?$)");
-    for (const std::string& module : model.float_modules()) in_floats.insert(fmt::format("re:.*{}.*", escape_dots(module)));
+    for (const std::string& module : model.float_modules())
+      in_floats.insert(fmt::format("re:.*{}.*", escape_dots(module)));
     in_floats.erase("");
     ignored.insert_range(ignored.begin(), in_floats);
     // The class would name an encoder's decoder, or the projections around the layers, too.

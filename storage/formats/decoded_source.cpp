@@ -33,7 +33,8 @@ int packed_bits(const Config& quantization) {
   for (const Config& scheme : weight_schemes(quantization)) {
     scheme.refuse_unless("type", "int");
     const Index own = scheme.size("num_bits", 8);
-    if (own > 8 || (bits > 0 && own != bits)) scheme.refuse("num_bits", "but a packed source must have one width, of up to 8 bits");
+    if (own > 8 || (bits > 0 && own != bits))
+      scheme.refuse("num_bits", "but a packed source must have one width, of up to 8 bits");
     bits = own;
   }
   if (bits == 0) quantization.refuse("config_groups", "but the weights are packed");
@@ -52,11 +53,13 @@ bool can_decode(const Config& quantization) {
 }
 
 bool must_decode(const Config& quantization) {
-  return can_decode(quantization) && (quantization.text("quant_method") == "fp8" || !declared_block(quantization).empty());
+  return can_decode(quantization) &&
+         (quantization.text("quant_method") == "fp8" || !declared_block(quantization).empty());
 }
 
 void decode_weights(const Config& quantization, DType type, TensorStore& store) {
-  if (!quantization.object("transform_config").values().empty()) quantization.refuse("transform_config", "which is not implemented");
+  if (!quantization.object("transform_config").values().empty())
+    quantization.refuse("transform_config", "which is not implemented");
   const Shape block = declared_block(quantization);
   for (const std::string& scales : std::ranges::to<std::vector>(std::views::keys(store.table()))) {
     const std::string_view ending = scales.ends_with("_scale_inv") ? "_scale_inv" : "_scale";
@@ -65,7 +68,8 @@ void decode_weights(const Config& quantization, DType type, TensorStore& store) 
     const bool is_packed = store.has(name + "_packed");
     if (!is_packed && !store.has(name)) continue;
     if (store.has(name + "_g_idx") || store.has(name + "_global_scale"))
-      throw InputError("{}: '{}' has reordered groups or two levels of scales, which a source may not", store.files().name(), name);
+      throw InputError("{}: '{}' has reordered groups or two levels of scales, which a source may not",
+                       store.files().name(), name);
     Encoding encoding{store.take(is_packed ? name + "_packed" : name), store.take(scales)};
     if (store.has(name + "_zero_point")) encoding.zero_points = store.take(name + "_zero_point");
     if (store.has(name + "_shape")) store.take(name + "_shape");
@@ -79,7 +83,8 @@ void decode_weights(const Config& quantization, DType type, TensorStore& store) 
   // These say how a server rounds activations for the old weights.
   store.rename([](const std::string& name) {
     const auto ends = [&](const char* ending) { return name.ends_with(ending); };
-    const std::array endings{".input_scale", ".input_zero_point", "activation_scale", ".k_scale", ".v_scale", ".q_scale"};
+    const std::array endings{".input_scale", ".input_zero_point", "activation_scale",
+                             ".k_scale",     ".v_scale",          ".q_scale"};
     return std::ranges::any_of(endings, ends) ? "" : name;
   });
 }

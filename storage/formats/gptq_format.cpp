@@ -81,7 +81,8 @@ class GptqFormat final : public PackedFormat {
     auto modules = OrderedJson::array();
     OrderedJson rules;
     // vLLM finds the modules of the list below in a tower or a prediction layer too.
-    for (const std::string& module : model.float_modules()) rules[fmt::format("-:.*{}.*", escape_dots(module))] = OrderedJson::object();
+    for (const std::string& module : model.float_modules())
+      rules[fmt::format("-:.*{}.*", escape_dots(module))] = OrderedJson::object();
     std::set<std::string> listed;
     for (const Stage& stage : model.all_stages()) {
       const auto grid = layout.of(stage).grid;

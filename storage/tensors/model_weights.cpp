@@ -42,8 +42,10 @@ DType declared_type(const Config& config) {
 ModelWeights::ModelWeights(ModelFiles& files, const Config& config, Use use)
     : model_(describe(config, has_side_head(files))), store_(files) {
   for (const std::string& option : model_.ignored_options)
-    spdlog::warn("{} sets '{}', which {} models do not have. As in transformers, it has no effect.", config.source(), option, model_.model_type);
-  if (const Config quantization = quantization_of(config); use == Use::source ? can_decode(quantization) : must_decode(quantization)) {
+    spdlog::warn("{} sets '{}', which {} models do not have. As in transformers, it has no effect.", config.source(),
+                 option, model_.model_type);
+  if (const Config quantization = quantization_of(config);
+      use == Use::source ? can_decode(quantization) : must_decode(quantization)) {
     spdlog::info("{} is stored as {}, and is decoded as it is read", files.name(), quantization.text("quant_method"));
     decode_weights(quantization, declared_type(config), store_);
   } else {
@@ -147,9 +149,15 @@ std::string ModelWeights::head_tensor() const {
 StoredMatrix ModelWeights::locate(const Stage& stage, const Linear& linear) const {
   if (stage.is_routed()) {
     const Experts& experts = model_.experts_of(stage);
-    StoredMatrix slice{model_.prefix(stage.layer) + (stage.after == Then::route ? experts.stacks.in : experts.stacks.out),
-                       linear.outputs, stage.inputs, false, experts.router.experts, stage.expert,
-                       stage.outputs_of(linear).begin, stage.outputs()};
+    StoredMatrix slice{
+        model_.prefix(stage.layer) + (stage.after == Then::route ? experts.stacks.in : experts.stacks.out),
+        linear.outputs,
+        stage.inputs,
+        false,
+        experts.router.experts,
+        stage.expert,
+        stage.outputs_of(linear).begin,
+        stage.outputs()};
     if (store_.has(slice.tensor)) {
       // Where both ways fit, transformers does not transpose either.
       slice.is_transposed = store_.info(slice.tensor).length(1) != slice.all_outputs;

@@ -21,7 +21,8 @@ DType declared_type(const Config& config);
 /// A model's tensors as its architecture needs them.
 class ModelWeights {
  public:
-  /// The source of a job is read as floats, whatever its files hold. A model that is run keeps its grids if they are ours.
+  /// The source of a job is read as floats, whatever its files hold. A model that is run keeps its grids if they are
+  /// ours.
   enum class Use : std::uint8_t { run, source };
 
   /// Checks every name, type and shape against the config.

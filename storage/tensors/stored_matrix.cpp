@@ -15,7 +15,8 @@ Reads StoredMatrix::reads(const TensorStore& store, HostView target) const {
   }
   Reads pieces;
   for (const Range rows : pieces_of({0, outputs}, ceil_div(kBytesPerRead, target.row_bytes())))
-    pieces.emplace_back([&store, *this, target, rows] { store.read(tensor, start() + rows.begin * inputs, target.row_block(rows)); });
+    pieces.emplace_back(
+        [&store, *this, target, rows] { store.read(tensor, start() + rows.begin * inputs, target.row_block(rows)); });
   return pieces;
 }
 

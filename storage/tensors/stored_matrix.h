@@ -28,7 +28,9 @@ struct StoredMatrix {
     return sides;
   }
   /// The place of its first element in the tensor.
-  [[nodiscard]] Index start() const { return expert * all_outputs * inputs + first_output * (is_transposed ? 1 : inputs); }
+  [[nodiscard]] Index start() const {
+    return expert * all_outputs * inputs + first_output * (is_transposed ? 1 : inputs);
+  }
   /// `store` and the target's memory must outlive the reads.
   [[nodiscard]] Reads reads(const TensorStore& store, HostView target) const;
 };

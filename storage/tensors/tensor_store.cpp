@@ -93,8 +93,8 @@ const TensorInfo& TensorStore::info(const std::string& name) const {
   return table_.at(name);
 }
 
-std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const TensorInfo& tensor, const File& file,
-                                                          Index start) const {
+std::shared_ptr<const std::string> TensorStore::reordered(const std::string& name, const TensorInfo& tensor,
+                                                          const File& file, Index start) const {
   const std::scoped_lock lock(reordering_);
   const std::string key = name + tensor.dtype;  // the parts of an encoded tensor have one name
   if (!last_reordered_ || last_reordered_name_ != key) {
@@ -121,7 +121,8 @@ void TensorStore::read_decoded(const std::string& name, Index offset, std::span<
     tensor.encoding->decode(std::bind_front(&TensorStore::read_stored, this, name), rows.begin, decoded);
     if (!all_finite(decoded)) throw InputError("{}: tensor '{}' holds a NaN or an infinity", files_.name(), name);
     const Range wanted{std::max(offset, rows.begin * row_bytes), std::min(end, rows.end * row_bytes)};
-    std::ranges::copy(decoded.span().subspan(wanted.begin - rows.begin * row_bytes, wanted.size()), target.begin() + (wanted.begin - offset));
+    std::ranges::copy(decoded.span().subspan(wanted.begin - rows.begin * row_bytes, wanted.size()),
+                      target.begin() + (wanted.begin - offset));
   }
 }
 

@@ -52,7 +52,8 @@ class TensorStore {
   void read_stored(const std::string& name, const TensorInfo& tensor, Index offset, std::span<std::byte> target) const;
   void read_decoded(const std::string& name, Index offset, std::span<std::byte> target) const;
   /// A strided tensor, whole. The last one is kept, as it is asked for piece by piece.
-  std::shared_ptr<const std::string> reordered(const std::string& name, const TensorInfo& tensor, const File& file, Index start) const;
+  std::shared_ptr<const std::string> reordered(const std::string& name, const TensorInfo& tensor, const File& file,
+                                               Index start) const;
 
   ModelFiles& files_;
   std::vector<std::string> shards_;

@@ -84,7 +84,10 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         | {"num_hidden_layers": 4, "layer_types": 2 * GEMMA4["layer_types"], "num_kv_shared_layers": 2}
         | {"hidden_size_per_layer_input": 128, "vocab_size_per_layer_input": 512},
     ),
-    "Gemma 4 MoE": ("Gemma4ForCausalLM", GEMMA4 | EXPERTS | {"enable_moe_block": True, "top_k_experts": 2}),
+    "Gemma 4 MoE": (
+        "Gemma4ForConditionalGeneration",
+        {"text_config": GEMMA4 | EXPERTS | {"enable_moe_block": True, "top_k_experts": 2}},
+    ),
     "MiniMax M2": ("MiniMaxM2ForCausalLM", MIXTURE | {"num_local_experts": 4}),
     "Nemotron-H": (
         "NemotronHForCausalLM",
@@ -138,6 +141,7 @@ OPTIONS = {
     "Falcon-40B": ["--format gptq", "--recipe best"],
     "GPT-2": ["--format compressed-tensors", "--scheme w8a8"],
     "BLOOM": ["--format compressed-tensors", "--scheme w8a8"],
+    "Granite MoE": ["--recipe best"],
     "Qwen3.5": ["--format compressed-tensors", "--equalize"],
     "Qwen3-Next": ["--recipe best", "--skip shared_expert"],
     "DeepSeek V3": ["--recipe best", "--scheme fp8"],

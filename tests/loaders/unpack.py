@@ -63,6 +63,7 @@ def unpack(folder: Path, target: Path) -> None:
         tensors[f"{module}.weight"] = weight.T if config["model_type"] == "gpt2" else weight
     if config["model_type"].startswith(ONLY_STACKED):
         stack_experts(tensors)
+        config.pop("experts_implementation", None)
     target.mkdir()
     save_file({name: tensor.float().contiguous() for name, tensor in tensors.items()}, target / "model.safetensors")
     (target / "config.json").write_text(json.dumps(config))

@@ -43,8 +43,10 @@ void Embedder::make_layer_inputs(DeviceView rows, DeviceView embedded, DeviceVie
   const Stage entry = model_.entry();
   const Index width = model_.layer_inputs.width;
   const DeviceMatrix projected = backend_.allocate(DType::f32, target.rows, target.cols);
-  backend_.multiply({.a = embedded, .b = part_of(vectors_, entry, kLayerInputProjection).reshaped(target.cols, embedded.cols),
-                     .c = projected, .transpose_b = true});
+  backend_.multiply({.a = embedded,
+                     .b = part_of(vectors_, entry, kLayerInputProjection).reshaped(target.cols, embedded.cols),
+                     .c = projected,
+                     .transpose_b = true});
   const DeviceView by_layer = projected.reshaped(projected.size() / width, width);
   const float epsilon = model_.norm.epsilon * static_cast<float>(model_.hidden);
   backend_.normalize({NormKind::rms, epsilon, part_of(vectors_, entry, kLayerInputNorm)}, by_layer, by_layer);
@@ -53,7 +55,8 @@ void Embedder::make_layer_inputs(DeviceView rows, DeviceView embedded, DeviceVie
   scale_by(backend_, target, 1 / std::numbers::sqrt2_v<float>);
 }
 
-void Embedder::embed(const Tokens& tokens, std::span<const Run> runs, Index first_position, DeviceView whole_rows) const {
+void Embedder::embed(const Tokens& tokens, std::span<const Run> runs, Index first_position,
+                     DeviceView whole_rows) const {
   const DeviceView target = whole_rows.col_block({0, model_.hidden});
   const Architecture::Input& input = model_.input;
   const Stage entry = model_.entry();

@@ -89,7 +89,8 @@ void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
   routing_ = Routing(model_.router_of(stage));
   ChunkPass target = pass(stage.target, stage.result_width, Access::write);
   ChunkPass source = pass(stage.source, stage.source_width, Access::read);
-  for (std::size_t i = 0; i < chunks_.size(); ++i) forward_.route(stage, weights, source.next(), target.next(), routing_);
+  for (std::size_t i = 0; i < chunks_.size(); ++i)
+    forward_.route(stage, weights, source.next(), target.next(), routing_);
   target.finish();
   routing_.top_up();
 }
@@ -128,9 +129,11 @@ void HiddenStates::run(const Stage& stage, const StageWeights& weights) {
 
 void HiddenStates::run(const Stage& stage, const std::function<const StageWeights*(const Chunk&)>& weights_for) {
   const bool in_place = stage.source == stage.target;
-  ChunkPass source = pass(stage.source, stage.source_width, in_place || stage.updates_source ? Access::update : Access::read);
+  ChunkPass source =
+      pass(stage.source, stage.source_width, in_place || stage.updates_source ? Access::update : Access::read);
   std::optional<ChunkPass> target;
-  if (!in_place) target.emplace(pass(stage.target, stage.result_width, stage.target == kResidual ? Access::update : Access::write));
+  if (!in_place)
+    target.emplace(pass(stage.target, stage.result_width, stage.target == kResidual ? Access::update : Access::write));
   for (const Chunk& chunk : chunks_) {
     const DeviceView x = source.next();
     const DeviceView y = target ? target->next() : x;

@@ -82,7 +82,9 @@ void Decoder::run_mixture(std::span<const Part> layer, const Part& router, Devic
       forward_.run(part.stage, part.weights, {}, inputs.top(count), activated.top(count));
     } else {
       forward_.run(part.stage, part.weights, {}, activated.top(count), product.top(count));
-      ExpertPass(backend_, route, all_tokens, [&] { return residual.col_block(experts.sum_columns); }).add(product.top(count));
+      ExpertPass(backend_, route, all_tokens, [&] {
+        return residual.col_block(experts.sum_columns);
+      }).add(product.top(count));
       if (Forward::must_join_experts(part.stage)) forward_.join_experts(part.stage, part.weights, residual);
     }
   }

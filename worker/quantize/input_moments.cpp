@@ -42,9 +42,7 @@ DeviceMatrix sum_cross_covariance(HiddenStates& states, const Stage& stage, cons
   DeviceMatrix sum = backend.allocate_operand(DType::f32, stage.inputs, closes ? stage.outputs() : stage.inputs);
   backend.zero(sum);
   std::optional<ChunkPass> originals;
-  if (original != nullptr)
-    originals.emplace(
-        original->pass(stage.source, stage.source_width, Access::read));
+  if (original != nullptr) originals.emplace(original->pass(stage.source, stage.source_width, Access::read));
   // A branch whose result goes through a norm or a gate cannot correct the residual's drift.
   std::optional<std::array<ChunkPass, 2>> residuals;
   if (original != nullptr && closes && model.adds_plainly(stage))

@@ -6,7 +6,8 @@
 
 namespace gptq {
 
-/// Stages that get one width and one sparsity: a dense one, a shared expert's, or those of all a layer's routed experts.
+/// Stages that get one width and one sparsity: a dense one, a shared expert's, or those of all a layer's routed
+/// experts.
 struct Unit {
   Index layer = 0;
   Range stages;

@@ -29,6 +29,19 @@ INSTANTIATE_TEST_SUITE_P(Tokenizer, Pipelines,
                                          "unigram"),
                          [](const auto& test) { return test.param; });
 
+TEST(RankedTokens, GiveTheIdsOfTiktoken) {
+  for (const char* name : {"tekken", "kimi", "tiktoken"}) {
+    const auto files = open_model(fixtures() / "tokenizers" / name, "");
+    const Tokenizer tokenizer = read_tokenizer(*files);
+    const Json cases = Json::parse(read_file(files->path("expected.json")));
+    ASSERT_GT(cases.size(), 5);
+    for (const Json& example : cases)
+      EXPECT_EQ(tokenizer.encode(example["text"].get<std::string>()), example["ids"].get<Tokens>())
+          << name << example["text"];
+    EXPECT_EQ(tokenizer.bos(), files->has("tekken.json") ? std::optional(1) : std::nullopt);
+  }
+}
+
 TEST(Vocabulary, GivesTheTextBack) {
   const std::string text = "the naïve 量子化\nlayer";
   for (const std::string name : {"smollm", "llama2"}) {

@@ -23,7 +23,7 @@ Architecture describe_t5(const Config& config) {
                             .heads = heads,
                             .relative_bias = std::move(bias),
                             .scale = 1,
- .bidirectional = true};
+                            .bidirectional = true};
   const Mlp mlp{.modules = {.norm = "layer.1.layer_norm",
                             .in = {{"layer.1.DenseReluDense.wi_0", inner}, {"layer.1.DenseReluDense.wi_1", inner}},
                             .out = {"layer.1.DenseReluDense.wo", hidden}},
