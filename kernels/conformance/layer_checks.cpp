@@ -119,7 +119,8 @@ void check_activate(Backend& backend, Index width) {
   for (const DType type : fixture.compute_types()) {
     Dense x = fixture.normal(4, 2 * width, type, 3);
     x(0, 0) = -1024;
-    x(0, 1) = 1024;
+    x(0, 1) = 128;  // its exponential overflows, and its square does not, even in f16
+    x(0, width + 1) = 1;
     for (const Activation function : {Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::silu,
                                       Activation::squared_relu, Activation::sigmoid}) {
       const DeviceView in_place = fixture.put(x, type);

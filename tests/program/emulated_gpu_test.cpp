@@ -88,6 +88,18 @@ TEST_F(EmulatedGpu, RunsTheOtherKindsOfLayer) {
   }
 }
 
+TEST_F(EmulatedGpu, RunsRecurrencesLatentAttentionAndWideResiduals) {
+  write("tokens.jsonl", as_json_lines(random_samples({40, 40, 37}, 48)));
+  for (const std::string family : {"qwen4", "deepseek_v32", "gemma4_shared_keys", "nemotron_h"}) {
+    const std::string model = fixtures() / "models" / family;
+    const Outcome outcome = run(fmt::format("quantize '{}' --calibration tokens.jsonl --bits 8 -o {}", model, family));
+    ASSERT_EQ(outcome.code, 0) << outcome.log;
+    const std::string command = fmt::format("eval '{}' --text tokens.jsonl --json", model);
+    const double wanted = run(command + " --device cpu").json()["perplexity"];
+    EXPECT_NEAR(run(command).json()["perplexity"], wanted, 0.005 * wanted) << family;
+  }
+}
+
 TEST_F(EmulatedGpu, WritesItsOwnCalibrationText) {
   const Outcome outcome = run("quantize model --samples 4 --seq-len 20");
   ASSERT_EQ(outcome.code, 0) << outcome.log;

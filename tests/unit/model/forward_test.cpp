@@ -97,6 +97,20 @@ TEST_P(ForwardPass, LogitsMatchTransformers) {
   EXPECT_LT(largest_difference(found, wanted), 1e-3);
 }
 
+TEST_P(ForwardPass, ActivationsThatWaitOnDiskGiveTheSameStates) {
+  const Samples samples{expected<Token>("input_ids")};
+  const ModelToScore scored{weights_.model(), weights_.layout()};
+  const auto last_states = [&](const Placement& placement) {
+    const auto feed = open_feed(*backend_, &weights_);
+    const auto states = run_layers({*backend_, alone_}, scored, samples, placement, *feed, [] {});
+    ChunkPass residual = states->pass(kResidual, model_.residual_width(), Access::read);
+    const DeviceMatrix rows = backend_->allocate(DType::f32, token_count(samples), model_.residual_width());
+    backend_->copy(residual.next(), rows);
+    return backend_->values_of(rows);
+  };
+  EXPECT_TRUE(last_states({.device_chunks = 0, .scratch = at("")}) == last_states({}));
+}
+
 TEST_P(ForwardPass, WithoutRoundingNoTransformChangesTheLogits) {
   copy_as_float32();
   write("tokens.jsonl", as_json_lines(random_samples({30, 30, 30, 17}, 48)));
