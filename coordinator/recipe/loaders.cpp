@@ -298,7 +298,9 @@ std::vector<Index> tensor_parallel_sizes(const Architecture& model, const Quanti
       const HeadLayout& heads = attention.heads;
       return heads.heads % size == 0 && (heads.kv_heads % size == 0 || size % heads.kv_heads == 0);
     };
-    if (std::ranges::all_of(model.branches<Attention>(), splits_heads) && std::ranges::all_of(stages, splits))
+    const auto splits_states = [&](const Recurrent& mixer) { return mixer.key_heads % size == 0; };
+    if (std::ranges::all_of(model.branches<Attention>(), splits_heads) &&
+        std::ranges::all_of(model.branches<Recurrent>(), splits_states) && std::ranges::all_of(stages, splits))
       sizes.push_back(size);
   }
   return sizes;

@@ -2,12 +2,20 @@
 
 #include <array>
 #include <cctype>
+#include <ctime>
 
 #include "kernels/core/error.h"
 #include "kernels/core/integers.h"
 
 namespace gptq::jinja {
 namespace {
+
+/// Always 26 July 2024, which templates fall back on too. A job must get the same tokens on the day that it resumes.
+std::string fixed_date(const std::string& format) {
+  const std::tm date{.tm_mday = 26, .tm_mon = 6, .tm_year = 124, .tm_wday = 5, .tm_yday = 207};
+  std::array<char, 256> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), format.c_str(), &date)};
+}
 
 // These limits bound the recursion: a chain of operators takes one call for each, and a bracket one for each
 // precedence.
@@ -172,6 +180,7 @@ Expression TagReader::call(const std::string& name) {
   return [name, arguments = list_until(")")](const Variables& variables) {
     if (name == "raise_exception" && arguments.size() == 1)
       throw InputError("it says: {:.200}", text_of(arguments[0](variables)));
+    if (name == "strftime_now" && arguments.size() == 1) return value_of(fixed_date(text_of(arguments[0](variables))));
     if (name != "namespace") throw InputError("the function '{}' is not implemented", name);
     Json members = Json::object();
     std::vector<Value> held;  // so that they all count against the allowance

@@ -99,6 +99,9 @@ std::vector<std::string> Architecture::float_modules() const {
   for (const Recurrent& recurrent : branches<Recurrent>()) {
     for (const Linear& linear : recurrent.modules.float_in) modules.insert(linear.name);
   }
+  for (const Experts& experts : branches<Experts>()) {
+    if (experts.bottleneck) modules.insert({experts.bottleneck->in.name, experts.bottleneck->out});
+  }
   if (streams > 1) modules.insert("hyper_connection");
   if (layer_inputs.width > 0) modules.insert(layer_inputs.projection.substr(names.base.size()));
   return {std::from_range, modules};

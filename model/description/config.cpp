@@ -54,4 +54,17 @@ void Config::refuse(const std::string& key, std::string_view reason) const {
   throw InputError("{}: '{}' is {:.100}, {}", source_, key, values_.value(key, OrderedJson()).dump(), reason);
 }
 
+Config parse_config(std::string_view text, const std::string& source) {
+  constexpr std::string_view kInfinity = "Infinity";
+  std::string strict;
+  for (bool in_string = false; !text.empty();) {
+    const bool is_bare = !in_string && text.starts_with(kInfinity);
+    const std::string_view piece = text.substr(0, is_bare ? kInfinity.size() : text.front() == '\\' ? 2 : 1);
+    in_string ^= piece == "\"";
+    strict += is_bare ? R"({"__float__": "Infinity"})" : piece;
+    text.remove_prefix(piece.size());
+  }
+  return {parse_json<OrderedJson>(strict, source), source};
+}
+
 }  // namespace gptq

@@ -39,4 +39,7 @@ class Config {
   std::string source_;
 };
 
+/// Also takes the bare `Infinity` that Python writes, and keeps it in the spelling of transformers 5.
+Config parse_config(std::string_view text, const std::string& source);
+
 }  // namespace gptq

@@ -150,13 +150,27 @@ struct Experts {
         false;  ///< By transformers, which passes over single experts unless it is told how to stack them.
   };
 
+  /// Linears in floats, into a narrower space in which the routed experts work, and back from it.
+  struct Bottleneck {
+    Linear in;
+    std::string out;
+  };
+
   Router router;
   Mlp each;  ///< Its linears have "{}" in their names, for the expert's number.
   Stacks stacks;
   std::optional<Mlp> shared;
+  std::optional<Bottleneck> bottleneck;
   /// The columns of the residual stream's rows that their results are added to. Past the stream itself, they are zero
   /// before and after.
   Range sum_columns;
+
+  /// The width of what a routed expert reads and gives.
+  [[nodiscard]] Index routed_width() const { return each.modules.out.outputs; }
+  /// A shared expert is outside any bottleneck.
+  [[nodiscard]] Range sum_columns_of(const Stage& stage) const {
+    return bottleneck && stage.is_shared ? Range{0, stage.outputs()} : sum_columns;
+  }
 };
 
 /// Reads the residual stream, and adds its result to it.

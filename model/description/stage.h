@@ -42,6 +42,7 @@ inline constexpr std::string_view kConstants = "head constants";  ///< As in Rec
 inline constexpr std::string_view kOutputNorm = "output norm";    ///< On a recurrence's outputs.
 inline constexpr std::string_view kChoiceBias = "choice bias";
 inline constexpr std::string_view kExpertScales = "expert scales";
+inline constexpr std::string_view kBottleneckOut = "bottleneck out";
 inline constexpr std::string_view kRouterNorm = "router norm";
 inline constexpr std::string_view kOwnNorm = "own norm";  ///< This and the next are those of Mlp::Joining.
 inline constexpr std::string_view kExpertsNorm = "experts' norm";

@@ -111,9 +111,12 @@ class BranchStages {
       };
       std::ranges::for_each(mlp.modules.in, number);
       number(mlp.modules.out);
-      all.append_range(expert_stages(mlp, expert, false));
+      all.append_range(expert_stages(all.front(), mlp, expert, false));
     }
-    if (experts.shared) all.append_range(expert_stages(*experts.shared, experts.router.experts, true));
+    if (const auto& bottleneck = experts.bottleneck)
+      SmallTensors(model_, all.back())
+          .add(kBottleneckOut, bottleneck->out + ".weight", {model_.hidden, experts.routed_width()});
+    if (experts.shared) all.append_range(expert_stages(all.front(), *experts.shared, experts.router.experts, true));
     SmallTensors(model_, all.back()).add_stream_shares(experts.each.modules.hyper_connection);
     return all;
   }
@@ -195,7 +198,8 @@ class BranchStages {
     Modules modules = experts.each.modules;
     modules.in = {{router.name, router.experts}};
     if (!router.shared_gate.empty()) modules.in.push_back({router.shared_gate, 1});
-    Stage stage = opening(modules, Then::route, model_.hidden);
+    if (experts.bottleneck) modules.float_in = {experts.bottleneck->in};
+    Stage stage = opening(modules, Then::route, model_.hidden + (experts.bottleneck ? experts.routed_width() : 0));
     stage.keeps_f32 = router.sigmoid;  // such routers are often published so
     SmallTensors tensors(model_, stage);
     if (!router.choice_bias.empty()) tensors.add(kChoiceBias, router.choice_bias, {router.experts});
@@ -204,12 +208,16 @@ class BranchStages {
     return stage;
   }
 
-  [[nodiscard]] std::array<Stage, 2> expert_stages(Mlp mlp, Index expert, bool is_shared) const {
+  /// The router leaves its normed input, followed by that input as it is behind any bottleneck.
+  [[nodiscard]] std::array<Stage, 2> expert_stages(const Stage& router, Mlp mlp, Index expert, bool is_shared) const {
     mlp.modules.hyper_connection.clear();  // it serves the mixture as a whole
-    Stage up = opening(mlp.modules, Then::activate, inner_width(mlp));
-    up.after = Then::route;
-    up.source = buffer_;
-    up.source_width = model_.hidden;
+    const bool is_narrowed = !is_shared && router.result_width > model_.hidden;
+    const Range inputs = is_narrowed ? Range{model_.hidden, router.result_width} : Range{0, model_.hidden};
+    Stage up = following(router, inputs, {}, Then::activate);
+    up.norm = is_narrowed ? "" : mlp.modules.norm;
+    up.linears = mlp.modules.in;
+    up.result_width = inner_width(mlp);
+    const SmallTensors usual(model_, up);
     up.target = kWithinExpert;
     up.expert = expert;
     up.is_shared = is_shared;

@@ -46,7 +46,6 @@ Recurrent read_mamba2(const Config& config, Index hidden) {
 }
 
 Experts read_experts(const Config& config, Architecture& model) {
-  config.refuse_unless("moe_latent_size", nullptr);
   config.refuse_unless("mlp_bias", false);
   const MlpNames names{"up_proj", "down_proj"};
   const Router router = read_sigmoid_router(with_defaults(config, {{"num_experts_per_tok", 2}}), "mixer.gate");
@@ -54,6 +53,11 @@ Experts read_experts(const Config& config, Architecture& model) {
   experts.shared =
       resized(experts.each, "mixer.shared_experts", config.size("moe_shared_expert_intermediate_size"), names);
   experts.router.shared_share = 1;
+  if (const Index width = config.count("moe_latent_size", 0); width > 0) {
+    experts.bottleneck = {{"mixer.fc1_latent_proj", width}, "mixer.fc2_latent_proj"};
+    experts.each.modules.out.outputs = width;
+    experts.sum_columns = model.carry(width);
+  }
   return experts;
 }
 

@@ -89,7 +89,6 @@ void refuse_general_options(const Config& config, const Family& family) {
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
     if (!implements(family, "partial_rotary_factor")) config.object(key).refuse_unless("partial_rotary_factor", 1);
   }
-  if (!config.has("use_bidirectional_attention")) config.refuse_unless("is_causal", true);
 }
 
 /// The options of related families that the config sets. transformers passes over them in this one.
@@ -180,6 +179,7 @@ Architecture describe(const Config& config, bool has_side_head) {
   OrderedJson values = text.values();
   for (const std::string& key : ignored) values.erase(key);
   Architecture model = family.describe({values, text.source()});
+  if (model.is_causal()) text.refuse_unless("is_causal", true);
   wrap(config, model);
   model.model_type = modernized(config).text("model_type");
   model.ignored_options = ignored;

@@ -166,7 +166,9 @@ DeviceMatrix Forward::multiply_floats(const Stage& stage, DeviceView vectors, De
 void Forward::route(const Stage& stage, const StageWeights& weights, DeviceView source, DeviceView target,
                     Routing& routing) const {
   DeviceMatrix x;
-  backend_.copy(input(stage, weights, source, x), target);
+  backend_.copy(input(stage, weights, source, x), target.col_block({0, model_.hidden}));
+  if (target.cols > model_.hidden)
+    backend_.copy(multiply_floats(stage, weights.vectors, x), target.col_block({model_.hidden, target.cols}));
   if (const DeviceView own = part_of(weights.vectors, stage, kRouterNorm); !own.empty()) {
     backend_.normalize({NormKind::rms, model_.norm.epsilon, own}, source.col_block({0, model_.hidden}), x);
     scale_by(backend_, x, 1 / std::sqrt(static_cast<float>(model_.hidden)));
@@ -182,7 +184,15 @@ void Forward::route(const Stage& stage, const StageWeights& weights, DeviceView 
 
 void Forward::join_experts(const Stage& stage, const StageWeights& weights, DeviceView residual) const {
   const DeviceView sum = residual.col_block(model_.experts_of(stage).sum_columns);
-  add_to_streams(backend_, model_, stage, weights.vectors, sum, residual);
+  if (const DeviceView widening = part_of(weights.vectors, stage, kBottleneckOut); !widening.empty()) {
+    backend_.multiply({.a = sum,
+                       .b = widening.reshaped(model_.hidden, sum.cols),
+                       .c = residual.col_block({0, model_.hidden}),
+                       .transpose_b = true,
+                       .update = Update::add});
+  } else {
+    add_to_streams(backend_, model_, stage, weights.vectors, sum, residual);
+  }
   backend_.zero(sum);
 }
 

@@ -67,7 +67,7 @@ class Forward {
              Routing& routing) const;
   /// Whether a mixture's result waits in Experts::sum_columns after this stage, until `join_experts`.
   [[nodiscard]] static bool must_join_experts(const Stage& stage) {
-    return stage.is_expert() && stage.part(kStreamShares).size() > 0;
+    return stage.is_expert() && stage.part(kStreamShares).size() + stage.part(kBottleneckOut).size() > 0;
   }
   void join_experts(const Stage& stage, const StageWeights& weights, DeviceView residual) const;
 

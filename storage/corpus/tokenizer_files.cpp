@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "kernels/core/error.h"
+#include "model/description/config.h"
 #include "storage/corpus/lines.h"
 #include "storage/corpus/ranked_tokens.h"
 
@@ -40,6 +41,7 @@ std::string name_in(const ModelFiles& files, const std::string& file) {
 
 Json read_object(ModelFiles& files, const std::string& file) {
   if (!files.has(file)) return Json::object();
+  if (file == "config.json") return parse_config(read_file(files.path(file)), name_in(files, file)).values();
   Json object = parse_json(read_file(files.path(file)), name_in(files, file));
   if (!object.is_object()) throw InputError("{} is not a JSON object", name_in(files, file));
   return object;

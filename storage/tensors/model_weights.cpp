@@ -24,7 +24,7 @@ Config read_config(ModelFiles& files) {
   const std::string source = (fs::path(files.name()) / "config.json").string();
   const std::string text = read_file(files.path("config.json"));
   if (std::ssize(text) > kMiB) throw InputError("{} is larger than the limit of 1 MiB", source);
-  return {parse_json<OrderedJson>(text, source), source};
+  return parse_config(text, source);
 }
 
 bool has_side_head(const ModelFiles& files) {

@@ -28,6 +28,8 @@ ROUTED = MIXTURE | {"moe_intermediate_size": 128, "n_routed_experts": 4, "n_grou
 ROUTED |= {"first_k_dense_replace": 1, "routed_scaling_factor": 1.0}
 LATENT = ROUTED | {"q_lora_rank": 128, "kv_lora_rank": 128, "qk_rope_head_dim": 64, "qk_nope_head_dim": 64}
 LATENT |= {"v_head_dim": 64}
+NEMOTRON = ROUTED | {"hybrid_override_pattern": "ME*-", "mamba_num_heads": 32, "mamba_head_dim": 8, "n_groups": 2}
+NEMOTRON |= {"ssm_state_size": 64, "moe_shared_expert_intermediate_size": 128}
 GEMMA4 = LLAMA | {"layer_types": ["sliding_attention", "full_attention"], "hidden_size_per_layer_input": 0}
 GEMMA4 |= {"global_head_dim": 128, "initializer_range": 0.04}
 QWEN_TOWER = {"depth": 1, "hidden_size": 128, "intermediate_size": 128, "num_heads": 2, "out_hidden_size": 128}
@@ -89,12 +91,8 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         {"text_config": GEMMA4 | EXPERTS | {"enable_moe_block": True, "top_k_experts": 2}},
     ),
     "MiniMax M2": ("MiniMaxM2ForCausalLM", MIXTURE | {"num_local_experts": 4}),
-    "Nemotron-H": (
-        "NemotronHForCausalLM",
-        ROUTED
-        | {"hybrid_override_pattern": "ME*-", "mamba_num_heads": 32, "mamba_head_dim": 8, "n_groups": 2}
-        | {"ssm_state_size": 64, "moe_shared_expert_intermediate_size": 128},
-    ),
+    "Nemotron-H": ("NemotronHForCausalLM", NEMOTRON),
+    "Nemotron-H with latent experts": ("NemotronHForCausalLM", NEMOTRON | {"moe_latent_size": 128}),
     "OLMo 3": ("Olmo3ForCausalLM", LLAMA | {"initializer_range": 0.04}),
     "Qwen2.5-VL": ("Qwen2_5_VLForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": LLAMA | MROPE}),
     "Qwen3-VL": ("Qwen3VLForConditionalGeneration", WITH_QWEN_TOWER | {"text_config": LLAMA}),

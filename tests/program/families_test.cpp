@@ -47,7 +47,7 @@ TEST_P(Families, TakeASensitivityPassAndRoundedActivations) {
 
 INSTANTIATE_TEST_SUITE_P(Fixtures, Families,
                          testing::Values("granitemoeshared", "qwen3_next", "qwen4_moe", "deepseek_v3_fp8", "gemma4_moe",
-                                         "gemma4_shared_keys", "nemotron_h"),
+                                         "gemma4_shared_keys", "nemotron_h_latent_experts"),
                          [](const auto& test) { return test.param; });
 
 using Sources = WithFamily;

@@ -66,10 +66,9 @@ DeviceMatrix HiddenStates::batch_room(DType type, Index width) const {
   return worker_.backend.allocate_operand(type, tallest, width);
 }
 
-void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
-                                const std::function<bool(const Chunk&, DeviceView)>& visit) {
+void HiddenStates::visit_rows(const Stage& stage, const Visit& visit) {
   const bool gathers = stage.after == Then::route;
-  const DeviceMatrix room = batch_room(forward_.compute_type(), gathers ? stage.inputs : 0);
+  const DeviceMatrix room = batch_room(forward_.compute_type(), gathers ? stage.source_width : 0);
   ChunkStore& store = store_of(stage, stage.source);
   ChunkPass stored(store, stage.source_width, Access::read);
   std::optional<ExpertPass> routed;
@@ -80,9 +79,15 @@ void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
     const DeviceView source =
         (routed ? DeviceView(room) : stored.next()).top(std::min(left, std::ssize(chunk->tokens)));
     if (routed) routed->gather(source);
-    DeviceMatrix normed;
-    if (!visit(*chunk, forward_.input(stage, {vectors}, source, normed))) return;
+    if (!visit(*chunk, source)) return;
   }
+}
+
+void HiddenStates::visit_inputs(const Stage& stage, const DeviceMatrix& vectors, const Visit& visit) {
+  visit_rows(stage, [&](const Chunk& chunk, DeviceView rows) {
+    DeviceMatrix normed;
+    return visit(chunk, forward_.input(stage, {vectors}, rows, normed));
+  });
 }
 
 void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
@@ -98,7 +103,7 @@ void HiddenStates::route(const Stage& stage, const StageWeights& weights) {
 void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
   if (stage.then == Then::activate) {
     ChunkPass target(store_of(stage, stage.target), stage.result_width, Access::write);
-    visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
+    visit_rows(stage, [&](const Chunk& /*chunk*/, DeviceView x) {
       forward_.run(stage, weights, {}, x, target.next().top(x.rows));
       return true;
     });
@@ -107,9 +112,9 @@ void HiddenStates::run_expert(const Stage& stage, const StageWeights& weights) {
   ChunkStore& store = store_of(stage, kResidual);
   ChunkPass residual(store, stage.result_width, Access::update);
   ExpertPass routed(worker_.backend, routing_.of(stage.expert), store.chunks(),
-                    [&] { return residual.next().col_block(model_.experts_of(stage).sum_columns); });
-  const DeviceMatrix product = batch_room(DType::f32, model_.hidden);
-  visit_inputs(stage, weights.vectors, [&](const Chunk& /*chunk*/, DeviceView x) {
+                    [&] { return residual.next().col_block(model_.experts_of(stage).sum_columns_of(stage)); });
+  const DeviceMatrix product = batch_room(DType::f32, stage.outputs());
+  visit_rows(stage, [&](const Chunk& /*chunk*/, DeviceView x) {
     forward_.run(stage, weights, {}, x, product.top(x.rows));
     routed.add(product.top(x.rows));
     return true;

@@ -27,6 +27,8 @@ std::vector<Index> store_widths(const Architecture& model, StreamShape shape);
 /// A rank's samples on their way through a model: the residual stream, and the inputs that later stages wait for.
 class HiddenStates {
  public:
+  using Visit = std::function<bool(const Chunk&, DeviceView)>;
+
   /// `model` and `samples` must outlive it.
   HiddenStates(Worker worker, const Architecture& model, DType compute, const Samples& samples,
                const Placement& placement, StreamShape shape = {});
@@ -45,8 +47,7 @@ class HiddenStates {
 
   /// Calls `visit` with the stage's input before any rounding, a chunk at a time, for as long as it returns true. An
   /// expert's rows come in batches of the same sizes, and have nothing to do with that chunk's samples.
-  void visit_inputs(const Stage& stage, const DeviceMatrix& vectors,
-                    const std::function<bool(const Chunk&, DeviceView)>& visit);
+  void visit_inputs(const Stage& stage, const DeviceMatrix& vectors, const Visit& visit);
 
   void run(const Stage& stage, const StageWeights& weights);
   /// Runs a dense stage with different weights for each chunk. A chunk for which `weights_for` gives null is passed
@@ -58,6 +59,8 @@ class HiddenStates {
 
  private:
   ChunkStore& store_of(const Stage& stage, Buffer buffer);
+  /// Like `visit_inputs`, with the rows of the stage's source as they are.
+  void visit_rows(const Stage& stage, const Visit& visit);
   void route(const Stage& stage, const StageWeights& weights);
   void run_expert(const Stage& stage, const StageWeights& weights);
   [[nodiscard]] DeviceMatrix batch_room(DType type, Index width) const;

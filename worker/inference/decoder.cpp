@@ -62,13 +62,13 @@ DeviceMatrix Decoder::step(const Tokens& tokens) {
 void Decoder::run_mixture(std::span<const Part> layer, const Part& router, DeviceView residual) const {
   const std::array all_tokens{Range{0, residual.rows}};
   const Experts& experts = model_.experts_of(router.stage);
-  const DeviceMatrix x = backend_.allocate_operand(forward_.compute_type(), residual.rows, model_.hidden);
+  const DeviceMatrix x = backend_.allocate_operand(forward_.compute_type(), residual.rows, router.stage.result_width);
   Routing routing(experts.router);
   forward_.route(router.stage, router.weights, residual, x, routing);
 
   // The buffers have room for all tokens, so that the memory needed does not depend on the routing.
   const DeviceMatrix inputs = backend_.allocate_operand(x.type, x.rows, x.cols);
-  const DeviceMatrix product = backend_.allocate_operand(DType::f32, x.rows, x.cols);
+  const DeviceMatrix product = backend_.allocate_operand(DType::f32, x.rows, model_.hidden);
   DeviceMatrix activated;
   for (const Part& part : layer) {
     if (!part.stage.is_expert() || part.stage.branch != router.stage.branch) continue;
@@ -76,17 +76,17 @@ void Decoder::run_mixture(std::span<const Part> layer, const Part& router, Devic
     const Index count = route.chosen;
     if (part.stage.after == Then::route && activated.cols != part.stage.result_width)
       activated = backend_.allocate_operand(x.type, x.rows, part.stage.result_width);
-    if (count == 0) continue;
-    if (part.stage.after == Then::route) {
+    if (count > 0 && part.stage.after == Then::route) {
       ExpertPass(backend_, route, all_tokens, [&] { return DeviceView(x); }).gather(inputs.top(count));
       forward_.run(part.stage, part.weights, {}, inputs.top(count), activated.top(count));
-    } else {
-      forward_.run(part.stage, part.weights, {}, activated.top(count), product.top(count));
+    } else if (count > 0) {
+      const DeviceView result = product.block({0, count}, {0, part.stage.outputs()});
+      forward_.run(part.stage, part.weights, {}, activated.top(count), result);
       ExpertPass(backend_, route, all_tokens, [&] {
-        return residual.col_block(experts.sum_columns);
-      }).add(product.top(count));
-      if (Forward::must_join_experts(part.stage)) forward_.join_experts(part.stage, part.weights, residual);
+        return residual.col_block(experts.sum_columns_of(part.stage));
+      }).add(result);
     }
+    if (Forward::must_join_experts(part.stage)) forward_.join_experts(part.stage, part.weights, residual);
   }
 }
 

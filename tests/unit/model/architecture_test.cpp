@@ -100,6 +100,12 @@ TEST(Config, WhatIsNotImplementedOrMakesNoSenseIsRefusedByName) {
   EXPECT_THAT(refusal_of([] { parse_json(std::string(100000, '['), "deep.json"); }), HasSubstr("nested"));
 }
 
+TEST(Config, TakesPythonsInfinityOutsideStrings) {
+  const Config config = parse_config(R"({"name": "\" Infinity", "limit": [0, Infinity]})", "config.json");
+  EXPECT_EQ(config.text("name"), "\" Infinity");
+  EXPECT_EQ(config.values()["limit"][1]["__float__"], "Infinity");
+}
+
 TEST(Config, OptionsOfOtherFamiliesHaveNoEffectAndAreNamed) {
   const Architecture model = describe(tiny_llama({{"partial_rotary_factor", 0.5}, {"sliding_window", 16}}));
   EXPECT_THAT(model.ignored_options, ElementsAre("partial_rotary_factor", "sliding_window"));

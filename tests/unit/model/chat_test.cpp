@@ -19,13 +19,18 @@ TEST(ChatTemplate, GivesWhatTransformersGives) {
   }
 }
 
+TEST(ChatTemplate, IsAlwaysGivenTheSameDate) {
+  EXPECT_EQ(ChatTemplate("{{ strftime_now('%B %d, %Y') }}", Json::object(), "it").render(Json::array({1})),
+            "July 26, 2024");
+}
+
 TEST(ChatTemplate, RefusesByNameWhatItCannotFollow) {
   const std::vector<std::pair<std::string, const char*>> cases{
       {"{% macro a() %}{% endmacro %}", "'macro'"},
       {"{{ messages | tojson }}", "|tojson"},
       {"{{ messages }}", "array"},
       {"{{ 1.5 }}", "1.5"},
-      {"{{ strftime_now('%d') }}", "strftime_now"},
+      {"{{ lipsum(2) }}", "lipsum"},
       {"{{ raise_exception('Roles must alternate') }}", "Roles must alternate"},
       {"{% if true %}", "no end"},
       {"{{ 'open", "}}"},
