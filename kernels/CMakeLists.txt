@@ -29,9 +29,9 @@ target_link_libraries(gptq_kernels
 
 if(GPTQ_HAS_CUDA)
   add_library(gptq-dist-cuda MODULE
-    core/arena.cpp core/attention.cpp core/backend.cpp
+    core/arena.cpp core/backend.cpp
     cuda/check.cpp cuda/cuda_backend.cpp cuda/libraries.cpp cuda/limits.cpp
-    cuda/attention_kernel.cu cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu cuda/thin_products.cu)
+    cuda/element_kernels.cu cuda/row_kernels.cu cuda/solver_kernels.cu cuda/thin_products.cu)
   target_compile_definitions(gptq-dist-cuda PRIVATE GPTQ_OLDEST_GPU=${GPTQ_OLDEST_GPU} GPTQ_CHUNK_TOKENS=kCudaChunkTokens)
   set_target_properties(gptq-dist-cuda PROPERTIES UNITY_BUILD ${GPTQ_UNITY})
   # Device code calls the constexpr members of the views and layouts, and passes lambdas to kernels.

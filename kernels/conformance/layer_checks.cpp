@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "kernels/conformance/reference.h"
+#include "kernels/core/attention.h"
 
 namespace gptq::conformance {
 namespace {
@@ -251,7 +252,7 @@ void check_attention_of(Backend& backend, DType type, const AttentionCase& given
                     fixture.put(queries, type),
                     fixture.put(keys, type),
                     fixture.put(values, type)};
-  backend.attend({heads, kScale, given.cap, fixture.put(bias), given.window, given.sees_all ? kLength : 0});
+  attend_in_tiles(backend, {heads, kScale, given.cap, fixture.put(bias), given.window, given.sees_all ? kLength : 0});
 
   const auto cached = [](Index row, Index key) { return row / (2 * kLength) * kCapacity + key; };
   const Dense logs = log_softmax(Dense(queries.rows, kCapacity, [&](Index row, Index key) {

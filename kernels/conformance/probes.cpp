@@ -3,8 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/core/attention.h"
-
 namespace gptq::conformance::probes {
 namespace {
 
@@ -225,39 +223,6 @@ void merge_heads(Probe& probe, const Heads& heads, DeviceView y) {
     probe.backend().copy(probe.in(heads.place(token.begin, kv_head, 0).top(layout.group())),
                          merged.row_block(share_of(layout.heads, kv_head, layout.kv_heads)));
   }
-}
-
-void attend(Probe& probe, const Attending& call) {
-  // The weights of the values are rounded to 16 bits.
-  constexpr Tolerance kOfAttention{.relative = 1e-2};
-  const Heads& all = call.heads;
-  const Index group = all.layout.group();
-  Attending part = call;
-  if (!probe.is_partial()) {
-    part.key_bias = probe.in(call.key_bias);
-    part.heads.keys = probe.in(all.keys);
-    part.heads.values = probe.in(all.values);
-    part.heads.queries = probe.out(all.queries);
-    return probe.backend().attend(part);
-  }
-  // One position of one item, as if all before it were in the cache.
-  const Index item = probe.part(all.items(), 1).begin;
-  const Range position = probe.part(all.length, 1);
-  const Index keys = keys_for(call, position);
-  const Range cached{item * all.capacity, item * all.capacity + keys};
-  const Index first_row = (item * all.length + position.begin) * group;
-  if (!call.key_bias.empty())
-    part.key_bias =
-        probe.in(call.key_bias.row_block(share_of(all.layout.heads, item % all.layout.kv_heads, all.layout.kv_heads)));
-  part.heads.length = 1;
-  part.heads.past += position.begin;
-  part.heads.capacity = keys;
-  part.heads.keys = probe.in(all.keys.row_block(cached));
-  part.heads.values = probe.in(all.values.row_block(cached));
-  part.heads.queries = probe.out(all.queries.row_block({first_row, first_row + group}), kOfAttention);
-  std::vector<float> room(2 * group * keys);
-  const DeviceView rooms{view_of(room).data, DType::f32, 2 * group, keys, keys};
-  attend_tile(probe.backend(), part, {0, 1}, {0, 1}, rooms.top(group), rooms.row_block({group, 2 * group}));
 }
 
 void softmax(Probe& probe, DeviceView x, float scale, const KeyMask& mask, DeviceView y) {

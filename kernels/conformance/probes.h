@@ -28,7 +28,6 @@ void convolve(Probe& probe, const Convolution& convolution);
 void recur(Probe& probe, const RecurrenceBlock& block);
 void split_heads(Probe& probe, DeviceView qkv, DeviceView rotary, const Heads& heads);
 void merge_heads(Probe& probe, const Heads& heads, DeviceView y);
-void attend(Probe& probe, const Attending& call);
 void softmax(Probe& probe, DeviceView x, float scale, const KeyMask& mask, DeviceView y);
 void sample(Probe& probe, DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens);
 void score(Probe& probe, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores);

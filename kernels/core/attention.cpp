@@ -1,24 +1,14 @@
 #include "kernels/core/attention.h"
 
 namespace gptq {
+namespace {
 
-void attend_in_tiles(Backend& backend, const Attending& call) {
-  const Heads& heads = call.heads;
-  const DeviceTraits device = backend.traits();
-  const Index group = heads.layout.group();
-  const Index tile = std::clamp<Index>(device.cached_elements / (group * heads.capacity), 1, device.query_tile);
-  for (const Range positions : pieces_of({0, heads.length}, tile)) {
-    const Index rows = positions.size() * group;
-    const Index keys = keys_for(call, positions);
-    const Index together = std::clamp<Index>(device.cached_elements / (rows * keys), 1, heads.items());
-    const DeviceMatrix scores = backend.allocate(DType::f32, together * rows, keys);
-    const DeviceMatrix weights = backend.allocate(heads.queries.type, together * rows, keys);
-    const Index batches = ceil_div(heads.items(), together);
-    for (Index batch = 0; batch < batches; ++batch)
-      attend_tile(backend, call, share_of(heads.items(), batch, batches), positions, scores, weights);
-  }
+/// All keys up to the last that these positions see.
+Index keys_for(const Attending& call, Range positions) {
+  return round_up(std::max(call.heads.past + positions.end, call.all_keys), kKeyAlignment);
 }
 
+/// Each room is contiguous, with `keys_for` entries for every query. One is f32, and the other has the queries' type.
 void attend_tile(Backend& backend, const Attending& call, Range items, Range positions, DeviceView score_room,
                  DeviceView weight_room) {
   const Heads& heads = call.heads;
@@ -53,6 +43,25 @@ void attend_tile(Backend& backend, const Attending& call, Range items, Range pos
                     .a_step = rows,
                     .b_step = heads.capacity,
                     .c_step = rows_per_item});
+}
+
+}  // namespace
+
+void attend_in_tiles(Backend& backend, const Attending& call) {
+  const Heads& heads = call.heads;
+  const DeviceTraits device = backend.traits();
+  const Index group = heads.layout.group();
+  const Index tile = std::clamp<Index>(device.cached_elements / (group * heads.capacity), 1, device.query_tile);
+  for (const Range positions : pieces_of({0, heads.length}, tile)) {
+    const Index rows = positions.size() * group;
+    const Index keys = keys_for(call, positions);
+    const Index together = std::clamp<Index>(device.cached_elements / (rows * keys), 1, heads.items());
+    const DeviceMatrix scores = backend.allocate(DType::f32, together * rows, keys);
+    const DeviceMatrix weights = backend.allocate(heads.queries.type, together * rows, keys);
+    const Index batches = ceil_div(heads.items(), together);
+    for (Index batch = 0; batch < batches; ++batch)
+      attend_tile(backend, call, share_of(heads.items(), batch, batches), positions, scores, weights);
+  }
 }
 
 }  // namespace gptq

@@ -18,7 +18,6 @@ struct DeviceTraits {
   DeviceKind kind = DeviceKind::cpu;
   bool fast_bf16 = false;
   bool fast_f16 = false;
-  bool has_attention_kernel = false;
   Index chunk_tokens = 0;     ///< Tokens that go through a stage together.
   Index query_tile = 0;       ///< Positions in a tile of attention scores.
   Index cached_elements = 0;  ///< The elements to take at once in work that passes over them several times.
@@ -37,12 +36,6 @@ struct DeviceTraits {
     return pieces_of({0, rows}, round_up(ceil_div(cached_elements, cols), kOutputPadding));
   }
 
-  /// Whether one kernel attends to these heads, with no memory for scores.
-  [[nodiscard]] bool fuses(const Heads& heads) const {
-    const Index size = heads.layout.head_size;
-    return has_attention_kernel && heads.queries.type != DType::f32 && size % 8 == 0 && size <= kLargestFusedHead;
-  }
-
   /// A model's own type where the hardware multiplies it quickly, and otherwise f32: a model is never narrowed.
   [[nodiscard]] DType compute_type(DType stored) const {
     return (stored == DType::bf16 && fast_bf16) || (stored == DType::f16 && fast_f16) ? stored : DType::f32;
@@ -57,7 +50,6 @@ constexpr DeviceTraits cuda_traits(int capability, Index chunk_tokens = kCudaChu
   return {.kind = DeviceKind::cuda,
           .fast_bf16 = capability >= 80,
           .fast_f16 = true,
-          .has_attention_kernel = capability >= 80,
           .chunk_tokens = chunk_tokens,
           .query_tile = chunk_tokens / 16,
           .cached_elements = 4 * chunk_tokens * chunk_tokens,
@@ -156,8 +148,6 @@ class Backend {
   virtual void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) = 0;
   /// The reverse of `split_heads`, for the queries alone: y is [sequences * length, heads * head_size], of their type.
   virtual void merge_heads(const Heads& heads, DeviceView y) = 0;
-  /// The capacity is a multiple of kKeyAlignment, and all keys and values are finite, those past the last one too.
-  virtual void attend(const Attending& call) = 0;
   /// Each row of y becomes softmax(scale * (x + bias)) over its visible keys and zero beyond. x: f32, y: float.
   virtual void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) = 0;
   /// For each row of f32 logits, the first token at which the running sum of softmax(scale * logits) passes that row's

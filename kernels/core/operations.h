@@ -162,24 +162,6 @@ struct KeyMask {
   }
 };
 
-/// Each query of `heads` becomes the mean of the values that it sees, weighted by softmax(scale · (q · k + bias)).
-struct Attending {
-  Heads heads;
-  float scale = 1;
-  float cap = 0;        ///< If not zero, a score s becomes cap · tanh(s / cap).
-  DeviceView key_bias;  ///< This field and the two below are as in KeyMask.
-  Index window = 0;
-  Index all_keys = 0;
-
-  /// The mask for the rows of these new positions, item after item.
-  [[nodiscard]] constexpr KeyMask mask(Range items, Range positions) const {
-    const Index group = heads.layout.group();
-    return {group, positions.size() * group, heads.past + positions.begin, items.begin, key_bias, window, all_keys};
-  }
-};
-
-inline constexpr Index kLargestFusedHead = 256;
-
 /// A causal convolution of each channel by itself, followed by SiLU, on sequences of one length.
 struct Convolution {
   Index length = 0;

@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "kernels/core/attention.h"
 #include "kernels/core/error.h"
 #include "kernels/core/guards.h"
 #include "kernels/core/host_math.h"
@@ -155,7 +154,6 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void attend(const Attending& call) override { attend_in_tiles(*this, call); }
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {
     parallel_rows(x.rows, x.cols, [&](Index row) { rows_.softmax(x, scale, mask, y, row); });
   }

@@ -1,4 +1,3 @@
-#include "kernels/core/attention.h"
 #include "kernels/core/error.h"
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/gpus.h"
@@ -177,10 +176,6 @@ class CudaBackend final : public Backend {
     cuda::split_heads(work(), qkv, rotary, heads);
   }
   void merge_heads(const Heads& heads, DeviceView y) override { cuda::merge_heads(work(), heads, y); }
-  void attend(const Attending& call) override {
-    if (!traits().fuses(call.heads)) return attend_in_tiles(*this, call);
-    cuda::attend(work(), call);
-  }
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override {
     cuda::softmax(work(), x, scale, mask, y);
   }

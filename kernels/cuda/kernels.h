@@ -31,9 +31,6 @@ void softmax(cudaStream_t stream, DeviceView x, float scale, const KeyMask& mask
 void sample(cudaStream_t stream, DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens);
 void score(cudaStream_t stream, DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores);
 
-/// Only where DeviceTraits::fuses the heads.
-void attend(cudaStream_t stream, const Attending& call);
-
 void multiply_thin(cudaStream_t stream, const ThinProduct& product);
 
 void gather_block(cudaStream_t stream, const Reordering& matrix, Index row, Index col, DeviceView target);

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "kernels/conformance/probes.h"
-#include "kernels/core/attention.h"
 #include "kernels/cuda/limits.h"
 
 namespace gptq {
@@ -161,15 +160,6 @@ void RehearsalBackend::split_heads(DeviceView qkv, DeviceView rotary, const Head
 
 void RehearsalBackend::merge_heads(const Heads& heads, DeviceView y) {
   list("merge_heads", y, {}, probes::merge_heads, heads, y);
-}
-
-void RehearsalBackend::attend(const Attending& call) {
-  if (!traits_.fuses(call.heads)) return attend_in_tiles(*this, call);
-  const KeyMask mask = call.mask({0, 1}, {0, call.heads.length});
-  const Index twice_the_keys = mask.visible_keys(0).size() + mask.visible_keys(mask.rows_per_item - 1).size();
-  flops_ += static_cast<double>(2 * call.heads.queries.size()) * static_cast<double>(twice_the_keys);
-  list("attend", call.heads.queries, {call.window, number(call.all_keys > 0), number(call.heads.past > 0)},
-       probes::attend, call);
 }
 
 void RehearsalBackend::softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) {

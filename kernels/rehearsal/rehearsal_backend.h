@@ -50,7 +50,6 @@ class RehearsalBackend final : public Backend {
   void recur(const RecurrenceBlock& block) override;
   void split_heads(DeviceView qkv, DeviceView rotary, const Heads& heads) override;
   void merge_heads(const Heads& heads, DeviceView y) override;
-  void attend(const Attending& call) override;
   void softmax(DeviceView x, float scale, const KeyMask& mask, DeviceView y) override;
   void sample(DeviceView logits, float scale, DeviceView uniforms, DeviceView tokens) override;
   void score(DeviceView logits, DeviceView reference, DeviceView targets, DeviceView scores) override;

@@ -161,12 +161,12 @@ void AttentionPass::attend(const Stage& stage, DeviceView vectors, DeviceView pr
   const DeviceMatrix queries = backend_.allocate(qkv.type, run.tokens() * layout.heads, layout.head_size);
   const Heads heads{layout, run.sequences, run.length, cache.length, cache.capacity, queries, cache.keys, cache.values};
   backend_.split_heads(qkv, tables.rotary, heads);
-  backend_.attend({.heads = heads,
-                   .scale = scale_of(attention),
-                   .cap = attention.score_cap / scale_of(attention),
-                   .key_bias = bias,
-                   .window = attention.window,
-                   .all_keys = attention.bidirectional ? run.length : 0});
+  attend_in_tiles(backend_, {.heads = heads,
+                             .scale = scale_of(attention),
+                             .cap = attention.score_cap / scale_of(attention),
+                             .key_bias = bias,
+                             .window = attention.window,
+                             .all_keys = attention.bidirectional ? run.length : 0});
   cache.length += run.length;
 
   const DeviceView y =

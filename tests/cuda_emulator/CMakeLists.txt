@@ -21,7 +21,6 @@ foreach(module cuda nccl)
   set_target_properties(emulated_${module} PROPERTIES OUTPUT_NAME gptq-dist-${module})
   # With such small chunks, a tiny model has several of them, and several tiles and slabs.
   target_compile_definitions(emulated_${module} PRIVATE GPTQ_OLDEST_GPU=75 GPTQ_CHUNK_TOKENS=64)
-  target_include_directories(emulated_${module} BEFORE PRIVATE include)  # it stands in for one header of our own
   target_compile_options(emulated_${module} PRIVATE -Wno-unknown-pragmas)
   target_link_libraries(emulated_${module} PRIVATE emulated_driver fmt::fmt)
 endforeach()

@@ -43,7 +43,6 @@ class Fault:
 
 ELEMENT, ROW, SOLVER, THIN = "element_kernels.cu", "row_kernels.cu", "solver_kernels.cu", "thin_products.cu"
 SHARED, BACKEND, LIBRARIES = "device_code.cuh", "cuda_backend.cpp", "libraries.cpp"
-ATTENTION = "attention_kernel.cu"
 BARRIER = "__syncthreads();"
 
 # ruff: noqa: E501
@@ -82,9 +81,6 @@ FAULTS = [
     Fault("index: packed product", THIN, "x[first + i], run)", "x[first], run)", "packed"),
     Fault("index: dense product", THIN, "x[i * Count + j]", "x[i + j]", "dense"),
     Fault("index: bundles", SHARED, "if (row < rows) function(row,", "if (row < rows - 1) function(row,", "default"),
-    Fault("index: attention's keys", ATTENTION, "2 * step + lane / kSquare]", "2 * step + lane / 16]", "default"),
-    Fault("index: attention's mask", ATTENTION, "first + key >= end_of_visible[half]", "first + key > end_of_visible[half]", "default"),
-    Fault("index: attention's item", ATTENTION, "cached{item * call.heads.capacity,", "cached{0,", "default"),
     Fault("index: shuffle", SHARED, "int distance = kWarp / 2;", "int distance = kWarp / 4;", "default"),
     Fault("index: last column", SHARED, "first + i * kBlock < cols", "first + i * kBlock < cols - 1", "default"),
     Fault("argument: batch stride", LIBRARIES, "p.b_step * p.b.stride", "0", "dense"),
@@ -95,8 +91,6 @@ FAULTS = [
     Fault("barrier: column squares", ELEMENT, f"{BARRIER}\n  if (warp > 0", "if (warp > 0"),
     # The barrier before a reduction is not here: no kernel repeats one reduction with no other between.
     Fault("barrier: within a reduction", SHARED, f"{BARRIER}\n    value = by_warp", "value = by_warp"),
-    Fault("barrier: attention", ATTENTION, BARRIER, ""),
-    Fault("wait: attention for its tile", ATTENTION, "__pipeline_wait_prior(0);", ""),
     Fault("barrier: sample", ROW, BARRIER, ""),
     Fault("barrier: sweep", SOLVER, BARRIER, ""),
     Fault("barrier: packed product", THIN, BARRIER, ""),
@@ -118,7 +112,6 @@ def build_with(fault: Fault, folder: Path) -> None:
     """Makes `folder` a copy of the emulated build, whose CUDA module has the fault."""
     shutil.copytree(BUILD / "emulated", folder, symlinks=True)
     sources = shutil.copytree(ROOT / "kernels/cuda", folder / "kernels/cuda")
-    (sources / "warp_matrices.cuh").unlink()  # the emulator has its own
     text = (sources / fault.file).read_text()
     if text.count(fault.sound) != 1:
         sys.exit(f"{fault.name}: {fault.file} has its text {text.count(fault.sound)} times")

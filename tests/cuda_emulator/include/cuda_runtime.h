@@ -5,7 +5,6 @@
 #include <cuda_runtime_api.h>
 
 #include <bit>
-#include <cstring>
 #include <functional>
 
 #undef __shared__
