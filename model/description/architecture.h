@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <generator>
+#include <ranges>
 
 #include "kernels/core/backend.h"
 #include "model/description/config.h"
@@ -113,13 +114,11 @@ struct Architecture {
   [[nodiscard]] Architecture with_layers(std::span<const Index> chosen) const;
 
   /// Every branch of one type, in all kinds of layer.
-  template <class Type, class Self>
-  auto branches(this Self& self) -> std::generator<decltype(std::forward_like<Self&>(std::declval<Type&>()))> {
-    for (auto& kind : self.kinds) {
-      for (auto& branch : kind.branches) {
-        if (auto* found = std::get_if<Type>(&branch)) co_yield *found;
-      }
-    }
+  template <class Type>
+  auto branches(this auto& self) {
+    return self.kinds | std::views::transform(&LayerKind::branches) | std::views::join |
+           std::views::filter([](const Branch& branch) { return std::holds_alternative<Type>(branch); }) |
+           std::views::transform([](auto& branch) -> auto& { return std::get<Type>(branch); });
   }
   [[nodiscard]] bool requires_stacked_experts() const;
   /// The router with the most experts, or one with none if the model is dense.

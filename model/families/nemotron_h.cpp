@@ -54,7 +54,7 @@ Experts read_experts(const Config& config, Architecture& model) {
       resized(experts.each, "mixer.shared_experts", config.size("moe_shared_expert_intermediate_size"), names);
   experts.router.shared_share = 1;
   if (const Index width = config.count("moe_latent_size", 0); width > 0) {
-    experts.bottleneck = {{"mixer.fc1_latent_proj", width}, "mixer.fc2_latent_proj"};
+    experts.bottleneck.emplace(Linear{"mixer.fc1_latent_proj", width}, "mixer.fc2_latent_proj");
     experts.each.modules.out.outputs = width;
     experts.sum_columns = model.carry(width);
   }
