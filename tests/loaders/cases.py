@@ -83,7 +83,11 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "Gemma 4 with shared keys": (
         "Gemma4ForCausalLM",
         GEMMA4
-        | {"num_hidden_layers": 4, "layer_types": 2 * GEMMA4["layer_types"], "num_kv_shared_layers": 2}
+        | {
+            "num_hidden_layers": 4,
+            "layer_types": 2 * ["sliding_attention", "full_attention"],
+            "num_kv_shared_layers": 2,
+        }
         | {"hidden_size_per_layer_input": 128, "vocab_size_per_layer_input": 512},
     ),
     "Gemma 4 MoE": (
