@@ -20,7 +20,7 @@ void add_rows(cudaStream_t stream, DeviceView source, DeviceView ids, DeviceView
 void add_bias(cudaStream_t stream, DeviceView bias, DeviceView x);
 void activate(cudaStream_t stream, Activation function, DeviceView x, DeviceView factors, DeviceView y);
 void gather_columns(cudaStream_t stream, DeviceView source, DeviceView order, DeviceView target);
-void convolve(cudaStream_t stream, const Convolution& convolution);
+void convolve(cudaStream_t stream, const Convolution& call);
 void split_heads(cudaStream_t stream, DeviceView qkv, DeviceView rotary, const Heads& heads);
 void merge_heads(cudaStream_t stream, const Heads& heads, DeviceView y);
 

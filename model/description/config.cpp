@@ -60,7 +60,7 @@ Config parse_config(std::string_view text, const std::string& source) {
   for (bool in_string = false; !text.empty();) {
     const bool is_bare = !in_string && text.starts_with(kInfinity);
     const std::string_view piece = text.substr(0, is_bare ? kInfinity.size() : text.front() == '\\' ? 2 : 1);
-    in_string ^= piece == "\"";
+    if (piece == "\"") in_string = !in_string;
     strict += is_bare ? R"({"__float__": "Infinity"})" : piece;
     text.remove_prefix(piece.size());
   }

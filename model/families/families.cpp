@@ -69,9 +69,9 @@ void add_indexer(Architecture& model, Index budget) {
 
 Mlp resized(Mlp like, const std::string& module, Index inner, const MlpNames& names) {
   like.modules.in.clear();
-  for (const std::string& name : names | std::views::take(names.size() - 1))
+  for (const std::string_view name : names | std::views::take(names.size() - 1))
     like.modules.in.push_back({fmt::format("{}.{}", module, name), inner});
-  like.modules.out = {fmt::format("{}.{}", module, names.back()), like.modules.out.outputs};
+  like.modules.out = {fmt::format("{}.{}", module, *std::rbegin(names)), like.modules.out.outputs};
   return like;
 }
 

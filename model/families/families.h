@@ -83,8 +83,8 @@ Rotary read_rotary_of_kind(const Config& config, const std::string& kind, Ordere
                            Index context);
 
 /// The names of an MLP's linears: those that read its input, and then the last.
-using MlpNames = std::vector<std::string>;
-inline const MlpNames kGateUpDown{"gate_proj", "up_proj", "down_proj"};
+using MlpNames = std::initializer_list<std::string_view>;
+inline constexpr MlpNames kGateUpDown{"gate_proj", "up_proj", "down_proj"};
 
 /// An MLP with the norm and the activation of `like`, but in another `module`, of another width and with no biases.
 Mlp resized(Mlp like, const std::string& module, Index inner, const MlpNames& names = kGateUpDown);

@@ -21,7 +21,7 @@ Config read_full_layers(const Config& config, const Architecture& model) {
       sizes["num_key_value_heads"] = config.size("num_global_key_value_heads");
     return {sizes, config.source()};
   }
-  const Config layers = config.object("per_layer_config");
+  Config layers = config.object("per_layer_config");
   if (layers.values().empty()) return layers;
   Config first = layers.object(layers.values().begin().key());
   const auto full = std::ranges::count_if(std::views::iota(Index{0}, std::min(model.layers, kMostLayers)),

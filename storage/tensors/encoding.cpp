@@ -51,7 +51,8 @@ bool Encoding::settle_blocks(const Shape& declared) {
            (!zero_points || zero_points->bytes == elements_in(scales.shape));
   const Shape of_packed_zeros{ceil_div(rows * packed_bits, 32), across};
   return codes.dtype == "I32" &&
-         (!zero_points || (block_rows == 1 && zero_points->dtype == "I32" && zero_points->shape == of_packed_zeros));
+         (!zero_points || (block_rows == 1 && codes.shape.size() == 2 && zero_points->dtype == "I32" &&
+                           zero_points->shape == of_packed_zeros));
 }
 
 void Encoding::decode(const Reader& read, Index first_row, HostView target) const {

@@ -111,7 +111,7 @@ TEST(Config, OptionsOfOtherFamiliesHaveNoEffectAndAreNamed) {
   EXPECT_THAT(model.ignored_options, ElementsAre("partial_rotary_factor", "sliding_window"));
   const auto& attention = std::get<Attention>(model.kinds[0].branches[0]);
   EXPECT_EQ(attention.window, 0);
-  EXPECT_EQ(2 * std::ssize(attention.rotary->frequencies), attention.heads.head_size);
+  EXPECT_EQ(2 * std::ssize(attention.rotary.value().frequencies), attention.heads.head_size);
 }
 
 std::vector<Index> splits_of(const Config& config, int group_size, int bits = 4) {
