@@ -91,7 +91,7 @@ FAULTS = [
     Fault("barrier: column squares", ELEMENT, f"{BARRIER}\n  if (warp > 0", "if (warp > 0"),
     # The barrier before a reduction is not here: no kernel repeats one reduction with no other between.
     Fault("barrier: within a reduction", SHARED, f"{BARRIER}\n    value = by_warp", "value = by_warp"),
-    Fault("barrier: sample", ROW, BARRIER, ""),
+    Fault("barrier: sample", ROW, f"= sum;\n  {BARRIER}", "= sum;"),
     Fault("barrier: sweep", SOLVER, BARRIER, ""),
     Fault("barrier: packed product", THIN, BARRIER, ""),
     Fault("warp: a mask without all lanes", SHARED, "kAllLanes = 0xFFFFFFFFU", "kAllLanes = 0xFFFFU"),

@@ -13,7 +13,7 @@ clang++-22 -std=c++23 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-r
 
 cp tests/fixtures/pytorch/*.bin $work/pytorch
 cp tests/fixtures/pytorch/expected.safetensors $work/safetensors
-for folder in tests/fixtures/tokenizers/*; do cp "$folder/tokenizer.json" "$work/tokenizer/$(basename "$folder")"; done
+cp --backup=numbered tests/fixtures/tokenizers/*/tokenizer.json $work/tokenizer
 for reader in pytorch safetensors tokenizer; do
   $work/fuzzer -max_total_time="${1:-60}" -timeout=10 -print_final_stats=1 -artifact_prefix=$work/ $work/$reader
 done
