@@ -47,7 +47,7 @@ TEST_F(Loaders, ThatWouldMisreadAModelStopTheJobUnlessAnotherIsNamed) {
 
   quantize("out", "--format gptq --loader vllm --skip layers.1.mlp.experts");
   EXPECT_EQ(settings_of("out")["dynamic"],
-            Json({{R"(-:model\.layers\.1\.(mlp|block_sparse_moe)\.experts(\..*)?$)", Json::object()}}));
+            Json({{R"(-:model\.layers\.1\.((mlp|block_sparse_moe|mixer)\.)?experts(\..*)?$)", Json::object()}}));
   EXPECT_THAT(read_file(at("out/README.md")), AllOf(HasSubstr("vllm serve"), Not(HasSubstr("from_pretrained"))));
   EXPECT_EQ(run("export out").code, 0);
   EXPECT_EQ(settings_of("out")["quant_method"], "gptq");

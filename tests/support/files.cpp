@@ -8,6 +8,7 @@
 
 #include "bench/random_model.h"
 #include "kernels/core/host_math.h"
+#include "storage/corpus/tokenizer_files.h"
 #include "storage/tensors/safetensors.h"
 
 namespace gptq::test {
@@ -102,7 +103,7 @@ std::string as_json_lines(const Samples& samples) {
 }
 
 Tokenizer tokenizer_named(const std::string& fixture) {
-  return Tokenizer::parse(read_file(fixtures() / "tokenizers" / fixture / "tokenizer.json"), fixture);
+  return read_tokenizer(*open_model(fixtures() / "tokenizers" / fixture, ""));
 }
 
 std::string some_text(Index bytes) {

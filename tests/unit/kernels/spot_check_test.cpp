@@ -16,7 +16,7 @@ class SpotCheck : public WithProgram {
 
 TEST_F(SpotCheck, PassesForEveryFamily) {
   for (const auto& model : fs::directory_iterator(fixtures() / "models"))
-    expect_to_pass(model.path(), "--samples 4 --seq-len 24");
+    expect_to_pass(model.path(), "--samples 4 --seq-len 24 --bits 8");
 }
 
 TEST_F(SpotCheck, PassesForEveryKindOfJob) {
