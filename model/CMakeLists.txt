@@ -1,3 +1,4 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
@@ -19,4 +20,4 @@ add_library(gptq_model STATIC
 target_compile_definitions(gptq_model PRIVATE PCRE2_CODE_UNIT_WIDTH=8)
 target_link_libraries(gptq_model
   PUBLIC gptq_kernels nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+  PRIVATE OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -42,6 +42,15 @@ void use_latent_attention(Attention& attention, const Config& config) {
   attention.latent = latent;
 }
 
+Config with_latent_glm_defaults(const Config& config) {
+  return with_defaults(config, {{"max_position_embeddings", 202752},
+                                {"rms_norm_eps", 1e-5},
+                                {"qk_nope_head_dim", 192},
+                                {"v_head_dim", 256},
+                                {"n_group", 1},
+                                {"topk_group", 1}});
+}
+
 }  // namespace
 
 Router read_sigmoid_router(const Config& config, const std::string& name) {
@@ -87,26 +96,14 @@ Architecture describe_deepseek_v32(const Config& config) {
 }
 
 Architecture describe_glm_moe_dsa(const Config& config) {
-  return describe_deepseek_v32(with_defaults(config, {{"max_position_embeddings", 202752},
-                                                      {"rms_norm_eps", 1e-5},
-                                                      {"q_lora_rank", 2048},
-                                                      {"qk_nope_head_dim", 192},
-                                                      {"v_head_dim", 256},
-                                                      {"n_group", 1},
-                                                      {"topk_group", 1}}));
+  return describe_deepseek_v32(with_defaults(with_latent_glm_defaults(config), {{"q_lora_rank", 2048}}));
 }
 
 Architecture describe_glm4_moe_lite(const Config& config) {
-  return describe_deepseek_v3(with_defaults(config, {{"max_position_embeddings", 202752},
-                                                     {"rms_norm_eps", 1e-5},
-                                                     {"q_lora_rank", 768},
-                                                     {"qk_nope_head_dim", 192},
-                                                     {"v_head_dim", 256},
-                                                     {"n_group", 1},
-                                                     {"topk_group", 1},
-                                                     {"num_experts_per_tok", 4},
-                                                     {"routed_scaling_factor", 1.8},
-                                                     {"first_k_dense_replace", 1}}));
+  return describe_deepseek_v3(with_defaults(with_latent_glm_defaults(config), {{"q_lora_rank", 768},
+                                                                               {"num_experts_per_tok", 4},
+                                                                               {"routed_scaling_factor", 1.8},
+                                                                               {"first_k_dense_replace", 1}}));
 }
 
 Architecture describe_glm4_moe(const Config& config) {

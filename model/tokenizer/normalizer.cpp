@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/core/error.h"
+#include "model/tokenizer/base64.h"
 #include "model/tokenizer/pattern.h"
 #include "model/tokenizer/unicode.h"
 
@@ -10,21 +11,6 @@ namespace gptq {
 namespace {
 
 constexpr std::size_t kMostNormalizers = 16;
-
-std::string from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  unsigned pending = 0;
-  unsigned bits = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    pending = pending << 6U | static_cast<unsigned>(kDigits.find(digit) & 63U);
-    bits += 6;
-    if (bits < 8) continue;
-    bits -= 8;
-    bytes += static_cast<char>(pending >> bits);
-  }
-  return bytes;
-}
 
 /// SentencePiece's compiled rules: the size of a double-array trie, the trie, and the replacements that it points to.
 class CharacterMap {

@@ -1,12 +1,11 @@
 #include "storage/corpus/ranked_tokens.h"
 
-#include <openssl/evp.h>
-
 #include <charconv>
 #include <ranges>
 #include <unordered_map>
 
 #include "kernels/core/error.h"
+#include "model/tokenizer/base64.h"
 #include "model/tokenizer/unicode.h"
 #include "storage/corpus/lines.h"
 
@@ -16,16 +15,10 @@ namespace {
 /// The bytes of each token, with its id.
 using Ranks = std::unordered_map<std::string, Token>;
 
-std::string from_base64(std::string_view text) {
+std::string token_bytes(std::string_view text) {
   constexpr std::size_t kLongest = 4096;
-  std::string bytes(text.size(), 0);
-  const int size = text.size() > kLongest ? -1
-                                          : EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                                            reinterpret_cast<const unsigned char*>(text.data()),
-                                                            static_cast<int>(text.size()));
-  const auto padding = std::ranges::count(text, '=');
-  if (size <= padding) throw InputError("the tokenizer's '{:.40}' is not a token in base64", text);
-  bytes.resize(size - padding);
+  std::string bytes = text.size() > kLongest ? "" : from_base64(text);
+  if (bytes.empty()) throw InputError("the tokenizer's '{:.40}' is not a token in base64", text);
   return bytes;
 }
 
@@ -68,7 +61,7 @@ Json bpe_of_tiktoken(const fs::path& path) {
     Token rank = -1;
     std::from_chars(number.begin(), number.end(), rank);
     if (rank < 0) throw InputError("{}: the line must have a token in base64 and its rank", lines.place());
-    ranks[from_base64(token)] = rank;
+    ranks[token_bytes(token)] = rank;
   }
   return bpe_of(ranks);
 }
@@ -79,7 +72,7 @@ Json bpe_of_tekken(const Json& tekken) {
   Ranks ranks;
   for (const Json& entry : tekken.at("vocab")) {
     if (const Token rank = token_id(entry.at("rank")); rank < end - first)
-      ranks[from_base64(entry.at("token_bytes").get<std::string>())] = first + rank;
+      ranks[token_bytes(entry.at("token_bytes").get<std::string>())] = first + rank;
   }
   return bpe_of(ranks);
 }

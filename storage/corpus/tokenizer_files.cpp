@@ -190,8 +190,7 @@ Description read_description(ModelFiles& files) {
   }
   throw InputError(
       "{} has no tokenizer.json, vocab.json with merges.txt, tekken.json, or tiktoken or SentencePiece model. JSON "
-      "Lines of input_ids need no "
-      "tokenizer.",
+      "Lines of input_ids need no tokenizer.",
       files.name());
 }
 

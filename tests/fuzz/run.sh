@@ -9,7 +9,7 @@ mkdir -p $work/{pytorch,safetensors,tokenizer}
 clang++-22 -std=c++23 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I. -DPCRE2_CODE_UNIT_WIDTH=8 \
   tests/fuzz/readers.cpp kernels/core/activity.cpp model/description/json.cpp model/tokenizer/*.cpp storage/io/file.cpp \
   storage/tensors/{pickle,pytorch,safetensors,tensor_info,zip}.cpp \
-  $(pkg-config --libs fmt libpcre2-8 libutf8proc zlib) -o $work/fuzzer
+  $(pkg-config --libs fmt libcrypto libpcre2-8 libutf8proc zlib) -o $work/fuzzer
 
 cp tests/fixtures/pytorch/*.bin $work/pytorch
 cp tests/fixtures/pytorch/expected.safetensors $work/safetensors
